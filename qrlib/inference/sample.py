@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from qrlib.solvers.conditioning import condition
-from qrlib.solvers.gram import cross_product
+from qrlib.solvers.numerics.conditioning import condition
+from qrlib.solvers.numerics.gram import cross_product
 from qrlib.validation import Floats, Indices, Matrix
 
 

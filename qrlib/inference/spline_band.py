@@ -15,7 +15,7 @@ from qrlib.inference.density import hall_sheather
 from qrlib.inference.sample import Sample
 from qrlib.inference.support import Gap, Group, find_gaps
 from qrlib.inference.uncertainty import Uncertainty
-from qrlib.solvers.gram import cross_product
+from qrlib.solvers.numerics.gram import cross_product
 from qrlib.solvers.spline_terms import locate, stack
 from qrlib.solvers.splines import AdditiveProblem, AdditiveSolution
 from qrlib.validation import Floats, Indices

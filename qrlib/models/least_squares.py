@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from qrlib.design import Design
-from qrlib.solvers.conditioning import condition
+from qrlib.solvers.numerics.conditioning import condition
 from qrlib.validation import Floats
 
 

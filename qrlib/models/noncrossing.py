@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 
 from qrlib.design import Design, Table
 from qrlib.models.estimates import EstimatesOnly
-from qrlib.solvers.arithmetic import solver_arithmetic
 from qrlib.solvers.noncrossing import solve_noncrossing
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.validation import Floats, validate_taus
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from qrlib.design import Design, Smooth, Table, build_design
 from qrlib.errors import CollinearError, InputError
 from qrlib.models.rqss_inference import RqssFit
-from qrlib.solvers.conditioning import condition
+from qrlib.solvers.numerics.conditioning import condition
 from qrlib.solvers.spline_selection import CRITERIA, select_penalties
 from qrlib.solvers.spline_terms import SHAPES, Term
 from qrlib.solvers.splines import AdditiveProblem

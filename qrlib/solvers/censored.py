@@ -26,13 +26,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qrlib.errors import InputError, SolverError
-from qrlib.solvers.arithmetic import solver_arithmetic
-from qrlib.solvers.arrays import noise
+from qrlib.solvers.exact.simplex import Simplex
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
+from qrlib.solvers.numerics.arrays import noise
 from qrlib.solvers.problem import Problem
-from qrlib.solvers.process import neighbourhood
 from qrlib.solvers.programme import Unbounded
-from qrlib.solvers.simplex import Simplex
-from qrlib.solvers.start import greatest_reach
+from qrlib.solvers.refits.process import neighbourhood
+from qrlib.solvers.warm_start.first_guess import greatest_reach
 from qrlib.validation import Floats, Indices, Mask
 
 HAIR = 1e-10  # a level is read this far below itself, so a step counts from above it

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from qrlib.solvers.arithmetic import solver_arithmetic
 from qrlib.solvers.censored import (
     AT_ONCE,
     HAIR,
@@ -17,6 +16,7 @@ from qrlib.solvers.censored import (
     rounding_in_counts,
     waits,
 )
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.validation import Floats, Indices
 
 _CELLS = 2**16  # arrays of this size stay in the processor's cache

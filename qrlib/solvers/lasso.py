@@ -15,7 +15,7 @@ from scipy import sparse
 
 from qrlib.loss import check_loss
 from qrlib.solvers import solve
-from qrlib.solvers.arithmetic import solver_arithmetic
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.validation import Floats, Indices, Matrix
 
 FOLDS = 5

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from qrlib.errors import SolverError
 from qrlib.solvers import rq_fit, solve
-from qrlib.solvers.conditioning import condition
+from qrlib.solvers.numerics.conditioning import condition
 from qrlib.solvers.programme import EPS
 from qrlib.validation import Floats, Matrix
 

@@ -3,13 +3,18 @@
 import numpy as np
 
 from qrlib.errors import InputError, SolverError
-from qrlib.solvers.arrays import noise, repeated, rough_quartiles, take_rows
-from qrlib.solvers.conditioning import condition, constant_column
-from qrlib.solvers.direct import solve_directly
+from qrlib.solvers.exact.all_rows import solve_directly
+from qrlib.solvers.exact.working_set import is_small, solve_from
+from qrlib.solvers.numerics.arrays import noise, repeated, rough_quartiles, take_rows
+from qrlib.solvers.numerics.conditioning import condition, constant_column
 from qrlib.solvers.programme import NotSpanned, Programme, Unbounded, Vertex
-from qrlib.solvers.smoothing import first_guess
-from qrlib.solvers.start import cold_guess, least_squares, level, reach_of_rows
-from qrlib.solvers.working_set import is_small, solve_from
+from qrlib.solvers.warm_start.first_guess import (
+    cold_guess,
+    least_squares,
+    level,
+    reach_of_rows,
+)
+from qrlib.solvers.warm_start.newton import first_guess
 from qrlib.validation import Floats, Matrix
 
 

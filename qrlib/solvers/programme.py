@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qrlib.solvers.arrays import take_rows
+from qrlib.solvers.numerics.arrays import take_rows
 from qrlib.validation import Floats, Indices, Matrix
 
 EPS = float(np.finfo(float).eps)

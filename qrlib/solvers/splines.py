@@ -13,7 +13,7 @@ import numpy as np
 from qrlib.errors import SolverError
 from qrlib.loss import check_loss
 from qrlib.solvers import solve
-from qrlib.solvers.arrays import noise
+from qrlib.solvers.numerics.arrays import noise
 from qrlib.solvers.spline_terms import Block, Curve, Term, stack
 from qrlib.validation import Floats, Indices
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from qrlib.solvers.gram import normal_equations, weakest_combination
+from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
 
 
 def design(p, reach):

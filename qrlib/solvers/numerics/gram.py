@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from qrlib.solvers.arrays import noise
+from qrlib.solvers.numerics.arrays import noise
 from qrlib.validation import Floats, Matrix
 
 Solver = Callable[[Floats], Floats]

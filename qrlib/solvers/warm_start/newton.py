@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qrlib.solvers.arrays import repeated, spread_out, take_rows
-from qrlib.solvers.gram import cross_product, factorise
+from qrlib.solvers.numerics.arrays import repeated, spread_out, take_rows
+from qrlib.solvers.numerics.gram import cross_product, factorise
 from qrlib.solvers.programme import Programme
 from qrlib.validation import Floats, Indices
 

@@ -9,8 +9,8 @@ another row, which takes its place.
 import numpy as np
 
 from qrlib.errors import SolverError
-from qrlib.solvers.arrays import noise
-from qrlib.solvers.basis import DenseBasis, SparseBasis
+from qrlib.solvers.exact.basis import DenseBasis, SparseBasis
+from qrlib.solvers.numerics.arrays import noise
 from qrlib.solvers.programme import EPS, Programme, Unbounded, Vertex
 from qrlib.validation import Floats, Indices
 

@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from qrlib.errors import SolverError
-from qrlib.solvers.arrays import noise, take_rows
-from qrlib.solvers.gram import normal_equations, weakest_combination
+from qrlib.solvers.numerics.arrays import noise, take_rows
+from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
 from qrlib.validation import Floats, Indices, Matrix
 
 # Elimination that leaves less than this share of an entry has left only rounding.

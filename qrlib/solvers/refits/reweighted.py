@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from qrlib.errors import InputError, SolverError
-from qrlib.solvers.arithmetic import solver_arithmetic
-from qrlib.solvers.arrays import as_matrix, noise, smallest, take_rows
-from qrlib.solvers.basis import independent_rows
-from qrlib.solvers.lockstep import step_together
+from qrlib.solvers.exact.basis import independent_rows
+from qrlib.solvers.exact.simplex import Simplex
+from qrlib.solvers.exact.working_set import solve_from
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
+from qrlib.solvers.numerics.arrays import as_matrix, noise, smallest, take_rows
 from qrlib.solvers.problem import Problem
 from qrlib.solvers.programme import NotSpanned, Unbounded
-from qrlib.solvers.simplex import Simplex
-from qrlib.solvers.smoothing import first_guess
-from qrlib.solvers.start import reach_of_rows
-from qrlib.solvers.working_set import solve_from
+from qrlib.solvers.refits.batched import step_together
+from qrlib.solvers.warm_start.first_guess import reach_of_rows
+from qrlib.solvers.warm_start.newton import first_guess
 from qrlib.validation import Floats, Indices, Mask, Matrix
 
 Weights = NDArray[Any]  # one row a refit; counts may stay small integers

@@ -7,11 +7,11 @@ still on its side. If so, the fit is optimal for all rows. If not, keep more.
 
 import numpy as np
 
-from qrlib.solvers.arrays import noise, smallest
-from qrlib.solvers.basis import independent_rows
-from qrlib.solvers.direct import solve_directly
+from qrlib.solvers.exact.all_rows import solve_directly
+from qrlib.solvers.exact.basis import independent_rows
+from qrlib.solvers.numerics.arrays import noise, smallest
 from qrlib.solvers.programme import NotSpanned, Programme, Unbounded, Vertex
-from qrlib.solvers.smoothing import MARGIN, Guess, first_guess, smooth
+from qrlib.solvers.warm_start.newton import MARGIN, Guess, first_guess, smooth
 from qrlib.validation import Floats, Indices
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from qrlib.errors import InputError, SolverError
-from qrlib.solvers.arithmetic import solver_arithmetic
-from qrlib.solvers.arrays import smallest
-from qrlib.solvers.fit import validate_arrays
+from qrlib.solvers.exact.simplex import Simplex
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
+from qrlib.solvers.numerics.arrays import smallest
 from qrlib.solvers.problem import Problem
 from qrlib.solvers.programme import EPS, Programme, Unbounded
-from qrlib.solvers.simplex import Simplex
-from qrlib.solvers.start import greatest_reach
+from qrlib.solvers.quantiles import validate_arrays
+from qrlib.solvers.warm_start.first_guess import greatest_reach
 from qrlib.validation import Floats, Indices, Mask, Matrix
 
 MAX_CELLS = 20_000_000  # of the design; the result is larger still

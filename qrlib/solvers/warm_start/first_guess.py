@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 from scipy.linalg import lapack
 
-from qrlib.solvers.arrays import noise, rough_quartiles, spread_out, take_rows
-from qrlib.solvers.conditioning import BLOCK
-from qrlib.solvers.gram import normal_equations
+from qrlib.solvers.exact.working_set import handful
+from qrlib.solvers.numerics.arrays import noise, rough_quartiles, spread_out, take_rows
+from qrlib.solvers.numerics.conditioning import BLOCK
+from qrlib.solvers.numerics.gram import normal_equations
 from qrlib.solvers.programme import Programme
-from qrlib.solvers.smoothing import Guess, first_guess, smooth
-from qrlib.solvers.working_set import handful
+from qrlib.solvers.warm_start.newton import Guess, first_guess, smooth
 from qrlib.validation import Floats
 
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from qrlib.errors import InputError
-from qrlib.solvers.arithmetic import solver_arithmetic
-from qrlib.solvers.arrays import as_matrix
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
+from qrlib.solvers.numerics.arrays import as_matrix
 from qrlib.solvers.problem import Problem
 from qrlib.solvers.programme import Solution, Vertex
 from qrlib.validation import (

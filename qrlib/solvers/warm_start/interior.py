@@ -9,7 +9,7 @@ nearly a vertex; the simplex method finishes it.
 
 import numpy as np
 
-from qrlib.solvers.gram import normal_equations
+from qrlib.solvers.numerics.gram import normal_equations
 from qrlib.solvers.programme import Programme
 from qrlib.validation import Floats
 

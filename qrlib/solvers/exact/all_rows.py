@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from qrlib.solvers.basis import independent_rows
-from qrlib.solvers.interior import interior_point
+from qrlib.solvers.exact.basis import independent_rows
+from qrlib.solvers.exact.simplex import Simplex
 from qrlib.solvers.programme import NotSpanned, Programme, Unbounded, Vertex
-from qrlib.solvers.simplex import Simplex
+from qrlib.solvers.warm_start.interior import interior_point
 from qrlib.validation import Floats, Indices
 
 WIDE = 60  # from this many columns, interior-point steps beat simplex steps

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.linalg import cholesky, lapack, qr, solve_triangular
 
 from qrlib.errors import CollinearError
-from qrlib.solvers.arrays import spread_out
-from qrlib.solvers.gram import normal_equations, weakest_combination
+from qrlib.solvers.numerics.arrays import spread_out
+from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
 from qrlib.solvers.programme import EPS
 from qrlib.validation import Floats, Indices, Matrix, require_finite
 

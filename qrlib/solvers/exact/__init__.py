@@ -1,0 +1,1 @@
+"""The exact finish: simplex steps, until the dual proves a vertex optimal."""

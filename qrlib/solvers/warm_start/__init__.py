@@ -1,0 +1,1 @@
+"""Getting close to the optimum. These change the time taken, never the answer."""
