@@ -8,8 +8,8 @@ from scipy import sparse
 
 from qrlib.design.caller import warn
 from qrlib.errors import CollinearError, InputError
+from qrlib.models.lasso.solver import Lasso
 from qrlib.solvers import rq_fit
-from qrlib.solvers.lasso import Lasso
 from qrlib.solvers.numerics.conditioning import condition
 from qrlib.validation import (
     Floats,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from qrlib.design.caller import warn
+from qrlib.design.design import Design, Smooth, complete_rows
 from qrlib.design.expression import Expression
 from qrlib.design.factors import Factor, Numeric, learn_factor
-from qrlib.design.frozen import Design, Smooth, complete_rows
 from qrlib.design.functions import Curve
 from qrlib.design.matrix import Layout
 from qrlib.design.parse import Source, Term, parse

@@ -8,12 +8,12 @@ import numpy as np
 from qrlib.errors import InputError, shorten
 from qrlib.inference import density
 from qrlib.inference.bootstrap import bootstrap
+from qrlib.inference.cautions import Gap, find_gaps, find_groups, has_thin_tail
 from qrlib.inference.rank import RankInversion, require_affordable
 from qrlib.inference.resampling import Resampler
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence, sandwich
 from qrlib.inference.score import invert_score
-from qrlib.inference.support import Gap, find_gaps, find_groups, has_thin_tail
 from qrlib.inference.uncertainty import Uncertainty
 from qrlib.validation import Floats, Indices, Mask, validate_tau
 

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from qrlib.errors import InputError
 from qrlib.inference.density import adaptive_density
-from qrlib.inference.path import ScorePath
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence, sandwich
+from qrlib.inference.score_test import ScorePath
 from qrlib.inference.uncertainty import Uncertainty, two_sided
 from qrlib.validation import Floats, Indices, Mask, Matrix
 

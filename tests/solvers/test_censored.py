@@ -8,9 +8,9 @@ from scipy.optimize import linprog
 
 from qrlib.inference.resampling import Resampler
 from qrlib.loss import check_loss
+from qrlib.models.crq.batched import refit_censored
+from qrlib.models.crq.solver import CensoredProblem
 from qrlib.solvers import rq_fit
-from qrlib.solvers.censored import CensoredProblem
-from qrlib.solvers.censored_lockstep import refit_censored
 
 TAUS = np.arange(1, 20) / 20
 

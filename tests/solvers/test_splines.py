@@ -5,8 +5,8 @@ import pytest
 from scipy import sparse
 from scipy.optimize import linprog
 
-from qrlib.solvers.spline_terms import Term
-from qrlib.solvers.splines import AdditiveProblem
+from qrlib.models.rqss.solver import AdditiveProblem
+from qrlib.models.rqss.terms import Term
 
 SHAPES = [
     (direction, curvature) for direction in (0, 1, -1) for curvature in (0, 1, -1)

@@ -2,8 +2,8 @@
 
 On a few hundred rows a simplex step is mostly Python's overhead, so here each array
 has a row for every problem. This is the bare method, without the care that
-`qrlib.solvers.exact.simplex` takes over ties and rounding. It reports the problems that it
-could not finish, and its caller checks the rest.
+`qrlib.solvers.exact.simplex` takes over ties and rounding. It reports the problems
+that it could not finish, and its caller checks the rest.
 """
 
 import numpy as np

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from qrlib.design import Design, Smooth, Table, build_design
 from qrlib.errors import CollinearError, InputError
-from qrlib.models.rqss_inference import RqssFit
+from qrlib.models.rqss.fit import RqssFit
+from qrlib.models.rqss.selection import CRITERIA, select_penalties
+from qrlib.models.rqss.solver import AdditiveProblem
+from qrlib.models.rqss.terms import SHAPES, Term
 from qrlib.solvers.numerics.conditioning import condition
-from qrlib.solvers.spline_selection import CRITERIA, select_penalties
-from qrlib.solvers.spline_terms import SHAPES, Term
-from qrlib.solvers.splines import AdditiveProblem
 from qrlib.validation import Floats, validate_taus
 
 

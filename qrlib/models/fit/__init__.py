@@ -13,7 +13,7 @@ from scipy import sparse
 from qrlib.design import Design, Rows, Table
 from qrlib.errors import InputError
 from qrlib.loss import check_loss
-from qrlib.models.distribution import ManyLevels
+from qrlib.models.fit.distribution import ManyLevels
 from qrlib.plots.curves import as_text, plot_curves
 from qrlib.validation import Floats, validate_taus
 

@@ -1,6 +1,6 @@
 """Follow the censored quantiles of many resamples at once, for the bootstrap.
 
-The steps are those of `qrlib.solvers.censored`, with a row in each array for every
+The steps are those of `qrlib.models.crq.solver`, with a row in each array for every
 resample, so that they share Python's overhead. A resample whose residuals have
 drifted through rounding is done again by itself.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qrlib.solvers.censored import (
+from qrlib.models.crq.solver import (
     AT_ONCE,
     HAIR,
     CensoredProblem,

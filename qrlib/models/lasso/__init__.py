@@ -14,9 +14,9 @@ from qrlib.errors import InputError
 from qrlib.loss import check_loss
 from qrlib.models.estimates import EstimatesOnly
 from qrlib.models.fit import format_table
+from qrlib.models.lasso.plots import mark_penalty, plot_held_out_loss, plot_lasso_path
+from qrlib.models.lasso.solver import FOLDS, Lasso
 from qrlib.plots.curves import as_text
-from qrlib.plots.lasso import mark_penalty, plot_held_out_loss, plot_lasso_path
-from qrlib.solvers.lasso import FOLDS, Lasso
 from qrlib.validation import Floats, validate_positive, validate_taus
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qrlib.loss import check_loss
-from qrlib.solvers.splines import AdditiveProblem, AdditiveSolution
+from qrlib.models.rqss.solver import AdditiveProblem, AdditiveSolution
 from qrlib.validation import Floats
 
 FOLDS = 5

@@ -12,9 +12,9 @@ import numpy as np
 
 from qrlib.errors import SolverError
 from qrlib.loss import check_loss
+from qrlib.models.rqss.terms import Block, Curve, Term, stack
 from qrlib.solvers import solve
 from qrlib.solvers.numerics.arrays import noise
-from qrlib.solvers.spline_terms import Block, Curve, Term, stack
 from qrlib.validation import Floats, Indices
 
 # A neighbouring fit with fewer pieces than this is a better start than a grid.

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from qrlib.design import Design, Table, build_design, warn
 from qrlib.errors import InputError, listing, shorten
+from qrlib.inference.cautions import Gap, find_gaps, find_groups
 from qrlib.inference.methods import Inference, Method, describe_gaps
 from qrlib.inference.resampling import Resampler, resample
-from qrlib.inference.support import Gap, find_gaps, find_groups
 from qrlib.inference.uncertainty import Uncertainty
+from qrlib.models.crq.batched import refit_censored
+from qrlib.models.crq.solver import HAIR, CensoredPath, CensoredProblem
 from qrlib.models.inferential import Inferential
-from qrlib.solvers.censored import HAIR, CensoredPath, CensoredProblem
-from qrlib.solvers.censored_lockstep import refit_censored
 from qrlib.validation import Floats, Mask, validate_taus
 
 if TYPE_CHECKING:

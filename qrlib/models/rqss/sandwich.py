@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import linalg, sparse
 
+from qrlib.inference.cautions import Gap, Group, find_gaps
 from qrlib.inference.density import hall_sheather
 from qrlib.inference.sample import Sample
-from qrlib.inference.support import Gap, Group, find_gaps
 from qrlib.inference.uncertainty import Uncertainty
+from qrlib.models.rqss.solver import AdditiveProblem, AdditiveSolution
+from qrlib.models.rqss.terms import locate, stack
 from qrlib.solvers.numerics.gram import cross_product
-from qrlib.solvers.spline_terms import locate, stack
-from qrlib.solvers.splines import AdditiveProblem, AdditiveSolution
 from qrlib.validation import Floats, Indices
 
 _SPREAD_EDF = 3  # of each term, in the model of the residuals' spread

@@ -14,14 +14,14 @@ from scipy.special import stdtrit
 
 from qrlib.design import warn
 from qrlib.errors import InputError, shorten
+from qrlib.inference.cautions import THIN_TAIL, find_groups
 from qrlib.inference.methods import Inference, describe_gaps
 from qrlib.inference.sample import Sample
-from qrlib.inference.spline_band import StandIn
-from qrlib.inference.support import THIN_TAIL, find_groups
-from qrlib.models.rqss_fit import AdditiveFit, format_smooths
+from qrlib.models.rqss.additive import AdditiveFit, format_smooths
+from qrlib.models.rqss.plots import plot_partial_effect
+from qrlib.models.rqss.sandwich import StandIn
 from qrlib.models.summary import Summary
 from qrlib.plots.coefficients import chosen_terms, get_panels, plot_coefficient
-from qrlib.plots.splines import plot_partial_effect
 from qrlib.validation import as_floats, require_finite, validate_tau
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from qrlib.design import Design, Rows, warn
 from qrlib.errors import InputError, listing
 from qrlib.models.fit import Labelled, QuantileFit, format_table
+from qrlib.models.rqss.plots import plot_penalty_path
+from qrlib.models.rqss.selection import PenaltyPath, schwarz
+from qrlib.models.rqss.solver import AdditiveProblem, AdditiveSolution
 from qrlib.plots.coefficients import get_panels
-from qrlib.plots.splines import plot_penalty_path
-from qrlib.solvers.spline_selection import PenaltyPath, schwarz
-from qrlib.solvers.splines import AdditiveProblem, AdditiveSolution
 from qrlib.validation import Floats
 
 if TYPE_CHECKING:
