@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qrlib.errors import InputError, SolverError
+from qrlib.solvers.exact.basis import independent_rows
 from qrlib.solvers.exact.simplex import Simplex
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.solvers.numerics.arrays import noise
@@ -37,6 +38,9 @@ from qrlib.validation import Floats, Indices, Mask
 
 HAIR = 1e-10  # a level is read this far below itself, so a step counts from above it
 AT_ONCE = 1e-15  # a wait this short stands for none at all
+_LIGHT = 1e-6  # of the mean weight; rows this light cannot pin a coefficient down
+_LIGHTEST = 1e-100  # of the heaviest weight; anything lighter could underflow
+_MOST_REPEATS = 1e6  # a larger ratio of weights is not taken for a count
 
 
 class CensoredPath(NamedTuple):
@@ -66,6 +70,9 @@ class CensoredProblem:
         The design, which must be able to fit a constant, and the observed times.
     event : ndarray of bool
         True where `y` is the time of the event, False where it is a lower bound.
+    weights : ndarray, optional
+        A positive number for each row. Only their ratios matter, and whole numbers
+        act as repeated rows.
 
     Examples
     --------
@@ -78,7 +85,10 @@ class CensoredProblem:
     (array([1., 3.]), 0.625)
     """
 
-    def __init__(self, X: Floats, y: Floats, event: Mask) -> None:
+    def __init__(
+        self, X: Floats, y: Floats, event: Mask, weights: Floats | None = None
+    ) -> None:
+        self.row_weights, n_observed = _with_mean_one(weights, len(y))
         self.order = np.lexsort([*X.T, event, y])
         table = np.column_stack([X, event, y])[self.order]
         is_first = np.append(True, (table[1:] != table[:-1]).any(axis=1))
@@ -93,10 +103,12 @@ class CensoredProblem:
         with solver_arithmetic(X):
             self.problem = Problem(X[kept], y[kept])
             self.X = self.problem.design.X
+            _require_heavy_rows_to_span(self.X, self.weights)
             self.y, self.scale = _break_ties(self.problem.y, self.event)
             lowest = replace(self.problem.at_level(1e-11), y=self.y)
             self.start = self.problem.optimum(lowest)
-        self.few = 1.5 * np.sqrt(len(y) * X.shape[1])  # events, at their mean emphasis
+        # Events, at their mean emphasis and in the unit of the weights.
+        self.few = 1.5 * np.sqrt(n_observed * X.shape[1]) * (len(y) / n_observed)
         self.horizon = np.inf if event.all() else self.y.max() + 1e-6 * self.scale
         if (self.start.resid < 0).any():
             raise InputError(
@@ -104,9 +116,10 @@ class CensoredProblem:
                 "formula needs an intercept."
             )
 
-    def merge(self, weights: Any) -> Floats:
-        """Add up the weights (along the last axis) of rows that are equal."""
-        return np.add.reduceat(weights[..., self.order], self.firsts, -1, dtype=float)
+    def merge(self, counts: Any) -> Floats:
+        """Weight the `counts` (along the last axis), and add up those of equal rows."""
+        weights = (counts * self.row_weights)[..., self.order]
+        return np.add.reduceat(weights, self.firsts, -1)
 
     def params(self, bases: Indices) -> Floats:
         """Return the user's coefficients through each row of `bases`."""
@@ -124,7 +137,7 @@ class CensoredProblem:
         return np.vecdot(tilt, self.y[basis]) > self.horizon * tilt.sum(axis=-1)
 
     def follow(self, taus: Floats, weights: Floats | None = None) -> CensoredPath:
-        """Return the fits at the rising levels `taus`; `weights` are merged counts."""
+        """Return the fits at the rising levels `taus`; `weights` come from `merge`."""
         weights = self.weights if weights is None else weights
         bases: list[Indices] = []
         with solver_arithmetic(self.X):
@@ -275,6 +288,32 @@ def waits(
     room /= speed
     room[speed < tolerance] = np.inf
     return room, push
+
+
+def _with_mean_one(weights: Floats | None, n: int) -> tuple[Floats, float]:
+    """Return weights that average 1, and how many observations they stand for.
+
+    Whole multiples of the least weight stand for repeated rows.
+    """
+    if weights is None:
+        return np.ones(n), n
+    weights = np.maximum(weights / weights.max(), _LIGHTEST)
+    repeats = weights / weights.min()
+    are_counts = repeats.max() < _MOST_REPEATS and np.allclose(
+        repeats, repeats.round(), rtol=1e-12, atol=0
+    )
+    return weights / weights.mean(), repeats.sum() if are_counts else n
+
+
+def _require_heavy_rows_to_span(X: Floats, weights: Floats) -> None:
+    """Raise if some coefficient rests only on rows that rounding would swamp."""
+    is_heavy = weights >= _LIGHT
+    if not is_heavy.all() and independent_rows(X[is_heavy], weights[is_heavy]) is None:
+        raise InputError(
+            "The weights are too uneven for a censored fit: some coefficient rests "
+            f"only on rows with less than {_LIGHT:g} of the average weight. Leave "
+            "those rows out, with the term or level that needs them."
+        )
 
 
 def _break_ties(y: Floats, event: Mask) -> tuple[Floats, float]:

@@ -1,11 +1,14 @@
 """The censored path against Kaplan-Meier, HiGHS and the uncensored solver."""
 
+import json
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+from qrlib import InputError, load_dataset
 from qrlib.inference.resampling import Resampler
 from qrlib.loss import check_loss
 from qrlib.models.crq.batched import refit_censored
@@ -119,3 +122,58 @@ def test_counts_act_as_repeated_rows():
         expected = data.params(data.follow(taus).bases)
         # A group's coefficient can have a range of optima, but the slope is unique.
         np.testing.assert_allclose(result[1], expected[:, 1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1.0, 1e300])
+def test_weighted_groups_get_the_quantiles_of_survfit(unit):
+    reference = Path(__file__).parents[2] / "reference/weighted_kaplan_meier.json"
+    R, uis = json.loads(reference.read_text()), load_dataset("uis")
+    rows, weights = np.tri(2), unit * np.exp(uis["age"].to_numpy() / 7)
+    y, event = uis["time"].to_numpy(float), uis["relapsed"].to_numpy(bool)
+    data = CensoredProblem(rows[uis["long_treatment"].astype(int)], y, event, weights)
+    path = data.follow(np.append(R["taus"], 1))
+    assert path.limit == pytest.approx(min(R["highest"]), abs=1e-9)
+    known = np.flatnonzero(np.array(R["taus"]) < path.limit)
+    expected = np.array(R["quantiles"])[:, known].astype(float)
+    np.testing.assert_allclose(rows @ data.params(path.bases[known]).T, expected)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "tied"])
+def test_whole_weights_act_as_repeated_rows_in_any_unit(kind):
+    X, y, event = simulate(5, 120, kind)
+    repeats = np.random.default_rng(0).integers(1, 5, 120)
+    rows = np.repeat(np.arange(120), repeats)
+    weighted = CensoredProblem(X, y, event, 0.37 * repeats)
+    repeated = CensoredProblem(X[rows], y[rows], event[rows])
+    ours, theirs = (data.follow(np.append(TAUS, 1)) for data in (weighted, repeated))
+    assert ours.limit == pytest.approx(theirs.limit, abs=1e-10)
+    np.testing.assert_allclose(
+        weighted.params(ours.bases), repeated.params(theirs.bases), atol=1e-10
+    )
+
+
+@pytest.mark.parametrize("spread", [1, 30])
+def test_without_censoring_weights_give_the_weighted_fit(spread):
+    X, y, _ = simulate(6, 300)
+    weights = np.exp(-((spread * np.linspace(0, 1.2, 300)) ** 2) / 2)
+    data = CensoredProblem(X, y, np.ones(300, dtype=bool), weights)
+    expected = rq_fit(X, y, TAUS, weights=weights).params.T
+    np.testing.assert_allclose(data.params(data.follow(TAUS).bases), expected)
+
+
+def test_counts_multiply_the_weights():
+    X, y, event = simulate(7, 100)
+    weights = np.random.default_rng(1).lognormal(size=100)
+    counts = Resampler(100).counts(np.random.default_rng(0), 10)
+    results = refit_censored(CensoredProblem(X, y, event, weights), TAUS[:10], counts)
+    for count, result in zip(counts, results, strict=True):
+        kept = count > 0
+        data = CensoredProblem(X[kept], y[kept], event[kept], (count * weights)[kept])
+        expected = data.params(data.follow(TAUS[:10]).bases)
+        np.testing.assert_allclose(result[:3].T, expected, rtol=1e-9)
+
+
+def test_a_group_of_negligible_weight_is_refused():
+    X, y, event = simulate(8, 100)
+    with pytest.raises(InputError, match="too uneven"):
+        CensoredProblem(X, y, event, np.where(X[:, 2], 1e-12, 1.0))
