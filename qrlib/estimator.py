@@ -8,13 +8,13 @@ from scipy import sparse
 
 from qrlib.design.caller import warn
 from qrlib.errors import CollinearError, InputError
+from qrlib.matrices import Matrix, to_dense
 from qrlib.models.lasso.solver import Lasso
 from qrlib.solvers import rq_fit
 from qrlib.solvers.numerics.conditioning import condition
 from qrlib.validation import (
     Floats,
     Indices,
-    Matrix,
     as_floats,
     validate_positive,
     validate_tau,
@@ -203,7 +203,7 @@ def _fit_without_redundant(
         columns = X if len(kept) == p else X[:, kept]
         try:
             if len(kept) > n:  # raises too, and unlike rq_fit says which to leave out
-                condition(columns.toarray() if sparse.issparse(X) else columns)
+                condition(to_dense(columns))
             params[kept] = rq_fit(columns, y, tau, weights=weights).params
             break
         except CollinearError as error:

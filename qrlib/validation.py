@@ -1,7 +1,5 @@
 """The array types, and the checks of arguments, that many functions share."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -10,7 +8,6 @@ from qrlib.errors import InputError
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
-Matrix = Any  # a NumPy array, or a SciPy sparse array in CSR form
 
 
 def validate_tau(tau: float, name: str = "tau") -> float:

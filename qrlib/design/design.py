@@ -13,7 +13,8 @@ from qrlib.design.parse import Source
 from qrlib.design.table import Table, as_frame, get_column, missing_rows, per_row
 from qrlib.design.values import numbers, plain
 from qrlib.errors import CollinearError, InputError, listing
-from qrlib.validation import Floats, Mask, Matrix
+from qrlib.matrices import Matrix
+from qrlib.validation import Floats, Mask
 
 
 class Smooth(NamedTuple):

@@ -12,14 +12,10 @@ from scipy import sparse
 from qrlib.design.factors import Categorical, Factor
 from qrlib.design.parse import Source, Term, full_rank_products
 from qrlib.errors import InputError
-from qrlib.validation import Floats, Indices, Matrix
+from qrlib.matrices import Matrix, Sparse, sparse_pays
+from qrlib.validation import Floats, Indices
 
 DENSE_LIMIT = 100_000_000  # cells (0.8 GB) of a mostly empty design that must be dense
-
-
-def sparse_pays(n: int, p: int, filled: float) -> bool:
-    """Say whether a design with `filled` non-zero cells a row is better kept sparse."""
-    return n * p >= 1_000_000 and p >= max(90, 5 * filled)
 
 
 class Layout:
@@ -112,7 +108,7 @@ class Layout:
         return sparse.hstack(blocks, format="csr")
 
 
-def _dense(coding: Matrix, codes: Indices) -> Floats:
+def _dense(coding: Sparse, codes: Indices) -> Floats:
     """Return the rows of a sparse coding matrix, as a dense array of columns."""
     if len(codes) < coding.shape[0]:
         return coding[codes].toarray()

@@ -7,8 +7,9 @@ import numpy as np
 
 from qrlib.inference.resampling import Counts, Resampler, resample
 from qrlib.inference.sample import Quantile, Sample
+from qrlib.matrices import Matrix
 from qrlib.solvers import solve_reweighted
-from qrlib.validation import Floats, Matrix
+from qrlib.validation import Floats
 
 # The weight of a row that a resample left out, when the fit cannot do without it.
 _TOKEN_WEIGHT = 1e-6

@@ -19,8 +19,9 @@ from qrlib.errors import InputError
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence
 from qrlib.inference.uncertainty import Uncertainty, row_norms, two_sided
+from qrlib.matrices import Matrix
 from qrlib.solvers import Solution, solve
-from qrlib.validation import Floats, Matrix
+from qrlib.validation import Floats
 
 # The work grows with rows times coefficients cubed; this much takes minutes.
 MAX_RANK_WORK = 10**10

@@ -1,6 +1,5 @@
 """Seeded resamples of the rows, spread over workers, with a progress bar."""
 
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -9,13 +8,13 @@ from numpy.typing import NDArray
 from scipy.special import pdtr
 
 from qrlib.errors import InputError
+from qrlib.progress import progress
 from qrlib.validation import Floats, Indices, require_integer
 
 Counts = NDArray[np.uint8]
 
 # A chunk of resamples holds at most this many counts, which bounds the memory.
 _CHUNK_COUNTS = 2**24
-_SECONDS_BEFORE_BAR = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +125,12 @@ def resample(
         results = Parallel(n_jobs, return_as="generator")(
             delayed(_run_chunk)(refit, resampler, *task) for task in tasks
         )
-    return np.concatenate(_with_progress(results, n_boot))
+    done = []
+    with progress("Resampling", n_boot) as advance:
+        for result in results:
+            done.append(result)
+            advance(len(result))
+    return np.concatenate(done)
 
 
 def _multinomial(rng: np.random.Generator, n: int, size: int) -> Counts:
@@ -157,29 +161,3 @@ def _run_chunk(
     size: int,
 ) -> Floats:
     return refit(resampler.counts(np.random.default_rng(seed), size))
-
-
-def _with_progress(chunks: Iterable[Floats], total: int) -> list[Floats]:
-    """Collect the `chunks`, with a bar that shows on long runs and then clears."""
-    if not _is_watched():
-        return list(chunks)
-    from tqdm import tqdm
-
-    done = []
-    with tqdm(
-        total=total, desc="Resampling", delay=_SECONDS_BEFORE_BAR, leave=False
-    ) as bar:
-        for chunk in chunks:
-            done.append(chunk)
-            bar.update(len(chunk))
-    return done
-
-
-def _is_watched() -> bool:
-    """Say whether a person is waiting, at a terminal or in a live notebook."""
-    ipython = sys.modules.get("IPython")
-    kernel = getattr(ipython and ipython.get_ipython(), "kernel", None)
-    if kernel is None:
-        return sys.stderr is not None and sys.stderr.isatty()
-    # Tools that run a notebook to store or check its outputs accept no input.
-    return bool(kernel.get_parent().get("content", {}).get("allow_stdin"))

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
+from qrlib.matrices import Matrix, to_dense
 from qrlib.solvers.numerics.conditioning import condition
 from qrlib.solvers.numerics.gram import cross_product
-from qrlib.validation import Floats, Indices, Matrix
+from qrlib.validation import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Sample:
     def gram(self, density: Floats) -> Floats:
         """Return ``Z.T @ diag(density) @ Z``."""
         gram = cross_product(self.Z, density)
-        return gram.toarray() if self.is_sparse else gram
+        return to_dense(gram)
 
     @cached_property
     def gram_root(self) -> Floats:
@@ -116,7 +117,7 @@ def row_forms(Z: Matrix, matrix: Floats) -> Floats:
     >>> row_forms(np.array([[1.0, 0.0], [1.0, 2.0]]), np.eye(2))
     array([1., 5.])
     """
-    if not sparse.issparse(Z):
+    if isinstance(Z, np.ndarray):
         return np.einsum("ji,ji->i", matrix @ Z.T, Z.T)
     # Visit only the pairs of stored entries in a row, one offset at a time.
     lengths = np.diff(Z.indptr)
@@ -143,8 +144,8 @@ def _orthonormalise(X: Matrix, weights: Floats | None) -> tuple[Matrix, Floats]:
     if weights is not None:
         safe = condition(sparse.diags_array(weights) @ safe.X)
         transform = transform @ safe.to_original(np.eye(p))
-    if sparse.issparse(X):
-        scale = 1 / np.sqrt(safe.X.power(2).sum(axis=0))
+    if not isinstance(X, np.ndarray):
+        scale = 1 / np.sqrt((safe.X**2).sum(axis=0))
         return safe.X @ sparse.diags_array(scale), transform * scale
     inverse = np.linalg.inv(safe.root * np.sqrt(n))
     return (inverse.T @ safe.X.T).T, transform @ inverse

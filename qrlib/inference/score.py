@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 
 from qrlib.errors import InputError
 from qrlib.inference.density import adaptive_density
@@ -16,7 +15,8 @@ from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence, sandwich
 from qrlib.inference.score_test import ScorePath
 from qrlib.inference.uncertainty import Uncertainty, two_sided
-from qrlib.validation import Floats, Indices, Mask, Matrix
+from qrlib.matrices import Matrix, to_dense
+from qrlib.validation import Floats, Indices, Mask
 
 # Each interval takes a pass over the data; a band may ask for this many row visits.
 MAX_BAND_WORK = 10**9
@@ -62,7 +62,7 @@ class ScoreInversion(Uncertainty):
             )
         moves = np.zeros((2, rows.shape[0], len(self.fits)))
         for i in range(rows.shape[0]):
-            row = rows[[i]].toarray()[0] if sparse.issparse(rows) else rows[i]
+            row = to_dense(rows[[i]])[0]
             target = row @ sample.transform
             for k, fit in enumerate(self.fits):
                 direction = self.influences[k].inverse @ target

@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from qrlib.validation import Floats, Matrix
+from qrlib.matrices import Matrix
+from qrlib.validation import Floats
 
 # Combinations of coefficients are worked through in blocks of this many numbers.
 _BLOCK = 2**22

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 from scipy.special import fdtrc
 
 from qrlib.errors import InputError, shorten
+from qrlib.matrices import to_dense
 from qrlib.models.inferential import Inferential
 from qrlib.models.summary import format_p_value
 from qrlib.validation import Floats
@@ -181,7 +182,7 @@ def _restrictions(small: Inferential, large: Inferential) -> Floats | None:
     if len(shared) == inner.p and not abs(outer.X[:, shared] - inner.X).max():
         return np.delete(np.eye(outer.p), shared, axis=0)
     overlap = outer.Z.T @ inner.Z
-    overlap = overlap.toarray() if sparse.issparse(overlap) else overlap
+    overlap = to_dense(overlap)
     embedding = outer.gram_inverse @ overlap
     lengths = np.diag(inner.gram(np.ones(inner.n)))
     if np.abs(lengths - np.vecdot(overlap.T, embedding.T)).max() > 1e-6:

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrlib.errors import InputError
+from qrlib.matrices import Matrix
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.solvers.numerics.arrays import as_matrix
 from qrlib.solvers.problem import Problem
 from qrlib.solvers.programme import Solution
 from qrlib.solvers.quantiles import to_solution
-from qrlib.validation import Floats, Matrix
+from qrlib.validation import Floats
 
 
 def solve(

@@ -18,12 +18,12 @@ import numpy as np
 from scipy import sparse
 
 from qrlib.errors import SolverError
+from qrlib.matrices import Matrix
 from qrlib.solvers import rq_fit, solve
 from qrlib.solvers.numerics.conditioning import condition
 from qrlib.solvers.programme import EPS
-from qrlib.validation import Floats, Matrix
+from qrlib.validation import Floats
 
-_DENSE_UP_TO = 60  # coefficients in all; the blocks leave a wider programme sparse
 _MAX_ROUNDS = 200
 
 
@@ -133,7 +133,7 @@ def _solve_run(
     rows.eliminate_zeros()
     zeros = np.zeros(fined.sum())
     found = solve(
-        rows.toarray() if rows.shape[1] <= _DENSE_UP_TO else rows,
+        rows,
         np.concatenate([*responses, zeros]),
         np.concatenate([*above, zeros]),
         np.concatenate([*below, fines.T[fined]]),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from qrlib.errors import InputError, SolverError
+from qrlib.matrices import Matrix
 from qrlib.solvers.exact.all_rows import solve_directly
 from qrlib.solvers.exact.working_set import is_small, solve_from
 from qrlib.solvers.numerics.arrays import noise, repeated, rough_quartiles, take_rows
@@ -15,7 +16,7 @@ from qrlib.solvers.warm_start.first_guess import (
     reach_of_rows,
 )
 from qrlib.solvers.warm_start.newton import first_guess
-from qrlib.validation import Floats, Matrix
+from qrlib.validation import Floats
 
 
 class Problem:

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qrlib.matrices import Matrix
 from qrlib.solvers.numerics.arrays import take_rows
-from qrlib.validation import Floats, Indices, Matrix
+from qrlib.validation import Floats, Indices
 
 EPS = float(np.finfo(float).eps)
 

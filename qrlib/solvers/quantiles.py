@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from qrlib.errors import InputError
+from qrlib.matrices import Matrix
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.solvers.numerics.arrays import as_matrix
 from qrlib.solvers.problem import Problem
 from qrlib.solvers.programme import Solution, Vertex
 from qrlib.validation import (
     Floats,
-    Matrix,
     as_floats,
     require_finite,
     validate_taus,
@@ -107,7 +107,7 @@ def validate_arrays(
     if weights is not None:
         weights = validate_weights(weights, len(y))
     # Conditioning finds infinities in a dense design for free, in the rows it sees.
-    if sparse.issparse(design):
+    if not isinstance(design, np.ndarray):
         if not np.isfinite(design.data).all():
             column = design.indices[np.isfinite(design.data).argmin()]
             raise InputError(f"X must be finite, but column {column} is not.")

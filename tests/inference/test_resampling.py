@@ -1,6 +1,3 @@
-import io
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import qrlib as qr
-from qrlib.inference import resampling
 from qrlib.inference.resampling import Resampler, resample
 
 
@@ -74,28 +70,3 @@ def test_a_resample_that_loses_a_level_keeps_its_other_estimates(data):
     X, y = np.column_stack([np.ones(119), data.x[1:]]), data.y[1:]
     slopes = [qr.rq_fit(X, y, 0.4321, weights=c[1:]).params[1] for c in counts]
     assert_allclose(summary.draws[0.4321, "x"], slopes, rtol=1e-9)
-
-
-@pytest.mark.parametrize(
-    ("terminal", "allow_stdin", "shown"),
-    [
-        (True, None, True),
-        (False, None, False),
-        (False, True, True),
-        (True, False, False),
-    ],
-)
-def test_the_bar_shows_only_to_a_person(monkeypatch, terminal, allow_stdin, shown):
-    screen = io.StringIO()
-    screen.isatty = lambda: terminal
-    kernel = SimpleNamespace(
-        get_parent=lambda: {"content": {"allow_stdin": allow_stdin}}
-    )
-    shell = None if allow_stdin is None else SimpleNamespace(kernel=kernel)
-    monkeypatch.setattr("sys.stderr", screen)
-    monkeypatch.setitem(
-        resampling.sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell)
-    )
-    monkeypatch.setattr(resampling, "_SECONDS_BEFORE_BAR", 0)
-    resample(np.copy, Resampler(10), n_boot=5)
-    assert ("Resampling" in screen.getvalue()) == shown

@@ -14,9 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from qrlib.loss import check_loss
+from qrlib.matrices import Matrix
 from qrlib.solvers import solve
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
-from qrlib.validation import Floats, Indices, Matrix
+from qrlib.validation import Floats, Indices
 
 FOLDS = 5
 

@@ -15,6 +15,7 @@ from qrlib.inference.cautions import Gap, Group, find_gaps
 from qrlib.inference.density import hall_sheather
 from qrlib.inference.sample import Sample
 from qrlib.inference.uncertainty import Uncertainty
+from qrlib.matrices import to_dense
 from qrlib.models.rqss.solver import AdditiveProblem, AdditiveSolution
 from qrlib.models.rqss.terms import locate, stack
 from qrlib.solvers.numerics.gram import cross_product
@@ -155,4 +156,4 @@ def _hats(grid: Floats, x: Floats) -> sparse.csr_array:
 
 
 def _gram(basis: sparse.csr_array, weights: Floats) -> Floats:
-    return cross_product(basis, weights).toarray()
+    return to_dense(cross_product(basis, weights))

@@ -4,13 +4,13 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from qrlib.errors import SolverError
+from qrlib.matrices import Matrix, Sparse
 from qrlib.solvers.numerics.arrays import noise, take_rows
 from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
-from qrlib.validation import Floats, Indices, Matrix
+from qrlib.validation import Floats, Indices
 
 # Elimination that leaves less than this share of an entry has left only rounding.
 _CANCELLED = 1e-10
@@ -71,7 +71,7 @@ class DenseBasis:
 class SparseBasis:
     """The same operations as `DenseBasis`, from sparse factors."""
 
-    def __init__(self, X: Matrix, rows: Indices) -> None:
+    def __init__(self, X: Sparse, rows: Indices) -> None:
         self.X, self.rows = X, rows
         self.probes = 4 * noise(4 * len(rows)).reshape(-1, 4) - 2
         self._factorise()
@@ -162,7 +162,7 @@ def independent_rows(X: Matrix, distance: Floats) -> Indices | None:
     n, p = X.shape
     if n < p:
         return None
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         order = np.argsort(distance, kind="stable")
         rows = _thin_nearest(X, order, distance[order])
         if rows is not None:
@@ -188,7 +188,7 @@ def _choose_dense(X: Floats, distance: Floats) -> Indices | None:
     return _pivot_rows(found.swaps) if found.left > _CANCELLED else None
 
 
-def _thin_nearest(X: Matrix, order: Indices, distance: Floats) -> Indices | None:
+def _thin_nearest(X: Sparse, order: Indices, distance: Floats) -> Indices | None:
     """Take the rows that are clearly nearest, less a few that the others span.
 
     This is far quicker than elimination, when it does yield independent rows.
@@ -208,7 +208,7 @@ def _thin_nearest(X: Matrix, order: Indices, distance: Floats) -> Indices | None
     return order[kept.nonzero()[0]] if size > 1e-14 else None
 
 
-def _eliminate_sparse(X: Matrix, order: Indices) -> Indices | None:
+def _eliminate_sparse(X: Sparse, order: Indices) -> Indices | None:
     """Take rows in `order`, skipping each that the rows taken so far can cancel."""
     p = X.shape[1]
     crowding = np.bincount(X.indices, minlength=p).tolist()

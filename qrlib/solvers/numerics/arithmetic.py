@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qrlib.validation import Matrix
+from qrlib.matrices import Matrix
 
 _turn = threading.Lock()
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
-from qrlib.validation import Floats, Indices, Matrix
+from qrlib.matrices import Matrix, sparse_pays
+from qrlib.validation import Floats, Indices
 
 # Not a common seed, or the noise could equal a column of simulated data.
 _SEED = 710_193
@@ -61,6 +62,5 @@ def as_matrix(X: Matrix) -> Matrix:
     X = sparse.csr_array(X, dtype=float, copy=True)
     X.sum_duplicates()
     X.eliminate_zeros()
-    # With few columns or few zeros, dense arithmetic is quicker and hardly larger.
     n, p = X.shape
-    return X.toarray() if p <= 40 or 3 * X.nnz > n * p else X
+    return X if sparse_pays(n, p, X.nnz / max(n, 1), is_sparse=True) else X.toarray()

@@ -13,10 +13,11 @@ from scipy import sparse
 from scipy.linalg import cholesky, lapack, qr, solve_triangular
 
 from qrlib.errors import CollinearError
+from qrlib.matrices import Matrix, Sparse, to_dense
 from qrlib.solvers.numerics.arrays import spread_out
 from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
 from qrlib.solvers.programme import EPS
-from qrlib.validation import Floats, Indices, Matrix, require_finite
+from qrlib.validation import Floats, Indices, require_finite
 
 BLOCK = 4000  # rows at a time, where all at once would need a large temporary
 
@@ -69,7 +70,7 @@ def condition(X: Matrix) -> Conditioned:
     >>> bool(np.linalg.cond(safe.X) < 10)
     True
     """
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         return _condition_sparse(X)
     root, inflation = _root(X)
     if inflation < 200:
@@ -89,10 +90,9 @@ def condition(X: Matrix) -> Conditioned:
 
 def constant_column(X: Matrix) -> int | None:
     """Return the position of a column that holds one non-zero value, if any."""
-    ends = X[[0, X.shape[0] // 2, -1]]
-    ends = ends.toarray() if sparse.issparse(X) else ends
+    ends = to_dense(X[[0, X.shape[0] // 2, -1]])
     for column in ((ends == ends[0]).all(axis=0) & (ends[0] != 0)).nonzero()[0]:
-        values = X[:, [column]].toarray() if sparse.issparse(X) else X[:, column]
+        values = to_dense(X[:, column : column + 1])
         if (values == ends[0, column]).all():
             return int(column)
     return None
@@ -162,7 +162,7 @@ def _orthogonalising(Z: Floats, offsets: Floats) -> Floats:
     return inverse
 
 
-def _condition_sparse(X: Matrix) -> Conditioned:
+def _condition_sparse(X: Sparse) -> Conditioned:
     """Condition the columns that are mostly filled, and check the rank of the whole."""
     n, p = X.shape
     is_full = np.bincount(X.indices, minlength=p) > n / 2
@@ -180,7 +180,7 @@ def _condition_sparse(X: Matrix) -> Conditioned:
     return Conditioned(X, None, changes, full)
 
 
-def _check_sparse_rank(X: Matrix) -> None:
+def _check_sparse_rank(X: Sparse) -> None:
     """Raise if inverse iteration finds a combination of the columns that is zero."""
     p = X.shape[1]
     sizes = np.bincount(X.indices, np.abs(X.data), p)

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from qrlib.matrices import Matrix, Sparse
 from qrlib.solvers.numerics.arrays import noise
-from qrlib.validation import Floats, Matrix
+from qrlib.validation import Floats
 
 Solver = Callable[[Floats], Floats]
 
@@ -18,7 +19,7 @@ _FEW_COLUMNS = 400
 
 def cross_product(X: Matrix, weights: Floats) -> Matrix:
     """Return ``X.T @ diag(weights) @ X``."""
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         data = X.data * np.repeat(weights, np.diff(X.indptr))
         return X.T @ sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
     scaled = X * np.sqrt(weights)[:, None]
@@ -32,7 +33,7 @@ def factorise(gram: Matrix, ridge: float = 1e-13) -> Solver:
     """
     diagonal = gram.diagonal()
     lift = np.where(diagonal > 0, ridge * diagonal, 1.0)
-    if sparse.issparse(gram):
+    if not isinstance(gram, np.ndarray):
         if gram.nnz < gram.shape[0] ** 2 / 10:
             from scipy.sparse.linalg import splu
 
@@ -61,7 +62,7 @@ def normal_equations(X: Matrix) -> Callable[[Floats], Solver]:
     def general(weights: Floats) -> Solver:
         return factorise(cross_product(X, weights))
 
-    if not sparse.issparse(X):
+    if isinstance(X, np.ndarray):
         return general
     (n, p), lengths = X.shape, np.diff(X.indptr).astype(np.intp)
     starts = np.append(0, np.cumsum(lengths * (lengths + 1) // 2))
@@ -98,7 +99,7 @@ def normal_equations(X: Matrix) -> Callable[[Floats], Solver]:
 
 
 def weakest_combination(
-    X: Matrix, weights: Floats, solve: Solver
+    X: Sparse, weights: Floats, solve: Solver
 ) -> tuple[float, Floats]:
     """Return the least weighted sum of squares of a unit mix of a sparse `X`'s columns.
 

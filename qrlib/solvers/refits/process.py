@@ -10,9 +10,9 @@ from itertools import count
 from math import hypot
 
 import numpy as np
-from scipy import sparse
 
 from qrlib.errors import InputError, SolverError
+from qrlib.matrices import Matrix, to_dense
 from qrlib.solvers.exact.simplex import Simplex
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.solvers.numerics.arrays import smallest
@@ -20,7 +20,7 @@ from qrlib.solvers.problem import Problem
 from qrlib.solvers.programme import EPS, Programme, Unbounded
 from qrlib.solvers.quantiles import validate_arrays
 from qrlib.solvers.warm_start.first_guess import greatest_reach
-from qrlib.validation import Floats, Indices, Mask, Matrix
+from qrlib.validation import Floats, Indices, Mask
 
 MAX_CELLS = 20_000_000  # of the design; the result is larger still
 _TINY = 1e-11  # levels this close to each other, or to 0 or 1, count as the same
@@ -58,7 +58,7 @@ def solve_process(
         )
     ends, bases = [0.0], []
     with solver_arithmetic(X):
-        problem = Problem(X.toarray() if sparse.issparse(X) else X, y, weights)
+        problem = Problem(to_dense(X), y, weights)
         programme = problem.at_level(_TINY)
         vertex = problem.optimum(programme)
         for end, basis in _follow(Simplex(programme, vertex.basis, vertex.dual)):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from qrlib.errors import InputError, SolverError
+from qrlib.matrices import Matrix
 from qrlib.solvers.exact.basis import independent_rows
 from qrlib.solvers.exact.simplex import Simplex
 from qrlib.solvers.exact.working_set import solve_from
@@ -23,7 +24,7 @@ from qrlib.solvers.programme import NotSpanned, Unbounded
 from qrlib.solvers.refits.batched import step_together
 from qrlib.solvers.warm_start.first_guess import reach_of_rows
 from qrlib.solvers.warm_start.newton import first_guess
-from qrlib.validation import Floats, Indices, Mask, Matrix
+from qrlib.validation import Floats, Indices, Mask
 
 Weights = NDArray[Any]  # one row a refit; counts may stay small integers
 
