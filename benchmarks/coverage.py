@@ -17,8 +17,10 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks.harness import RSCRIPT, markdown_row
-from qrlib.inference.methods import Method, infer
+from qrlib.inference.estimation import infer
+from qrlib.inference.methods import Method
 from qrlib.inference.sample import Sample
+from qrlib.models.rq.inference import RqEstimation
 from qrlib.solvers import rq_fit
 from qrlib.validation import Floats
 
@@ -123,10 +125,12 @@ def qrlib_interval(x: Floats, y: Floats, tau: float) -> Sequence[float]:
     X = np.column_stack([np.ones(len(x)), x])
     solution, sample = rq_fit(X, y, tau), Sample(X, y)
     fit = sample.quantile(tau, solution.params, solution.resid)
-    found = infer(sample, [fit], Method(), ["Intercept", "x"], {"x": slice(1, 2)})
+    found = infer(RqEstimation(sample, [fit], ["Intercept", "x"], {}), Method("score"))
     if found.withheld[1, 0]:
         return np.nan, np.nan
-    return found.uncertainty.bounds(solution.params[:, None], 0.95)[:, 1, 0].tolist()
+    return (found.estimates + found.uncertainty.margins(found.estimates, 0.95))[
+        :, 1, 0
+    ].tolist()
 
 
 def statsmodels_interval(x: Floats, y: Floats, tau: float) -> Sequence[float]:

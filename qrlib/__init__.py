@@ -10,36 +10,58 @@ Examples
 0.498
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from qrlib.conformal import conformalize
+from qrlib.conformal import ConformalInterval, conformalize
 from qrlib.datasets import load_dataset
 from qrlib.errors import InputError, QrlibWarning, SolverError
+from qrlib.loading import load
 from qrlib.loss import check_loss, smooth_check_loss
-from qrlib.models.anova import anova
-from qrlib.models.bp_test import bp_test
-from qrlib.models.crq import crq
-from qrlib.models.hetlm import hetlm
-from qrlib.models.process import rq_process
-from qrlib.models.qlm import qlm
-from qrlib.models.rq import rq
-from qrlib.models.rqss import rqss
+from qrlib.models.anova import WaldTest, anova
+from qrlib.models.bp_test import BreuschPagan, bp_test
+from qrlib.models.crq import CrqFit, crq
+from qrlib.models.fit import LinearFit, QuantileFit
+from qrlib.models.hetlm import HetlmFit, LinearPredictor, hetlm
+from qrlib.models.lasso import LassoFit
+from qrlib.models.noncrossing import NoncrossingFit
+from qrlib.models.process import ProcessFit, rq_process
+from qrlib.models.qlm import QlmFit, qlm
+from qrlib.models.rq import RqFit, rq
+from qrlib.models.rqss import RqssFit, rqss
+from qrlib.models.summary import Summary
 from qrlib.quantiles import quantile2
-from qrlib.solvers import rq_fit
+from qrlib.solvers import Solution, rq_fit
 
 if TYPE_CHECKING:
     from qrlib.estimator import QuantileRegressor as QuantileRegressor
 
 __all__ = [
+    "BreuschPagan",
+    "ConformalInterval",
+    "CrqFit",
+    "HetlmFit",
     "InputError",
+    "LassoFit",
+    "LinearFit",
+    "LinearPredictor",
+    "NoncrossingFit",
+    "ProcessFit",
+    "QlmFit",
     "QrlibWarning",
+    "QuantileFit",
+    "RqFit",
+    "RqssFit",
+    "Solution",
     "SolverError",
+    "Summary",
+    "WaldTest",
     "anova",
     "bp_test",
     "check_loss",
     "conformalize",
     "crq",
     "hetlm",
+    "load",
     "load_dataset",
     "qlm",
     "quantile2",
@@ -51,10 +73,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    # The estimator needs scikit-learn, which is optional and slow to import.
-    if name == "QuantileRegressor":
-        from qrlib.estimator import QuantileRegressor
+if not TYPE_CHECKING:  # or mypy would take any misspelt name for an attribute
 
-        return QuantileRegressor
-    raise AttributeError(f"module 'qrlib' has no attribute {name!r}")
+    def __getattr__(name: str) -> type:
+        # The estimator needs scikit-learn, which is optional and slow to import.
+        if name == "QuantileRegressor":
+            from qrlib.estimator import QuantileRegressor
+
+            return QuantileRegressor
+        raise AttributeError(f"module 'qrlib' has no attribute {name!r}")

@@ -4,20 +4,23 @@ import math
 from copy import deepcopy
 from dataclasses import dataclass
 from fractions import Fraction
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from qrlib import storage
 from qrlib.design import Design, warn
 from qrlib.errors import InputError
 from qrlib.models.fit import QuantileFit
-from qrlib.models.hetlm import HetlmFit
+from qrlib.models.hetlm.fit import BAND, HetlmFit
+from qrlib.models.process import ProcessFit
 from qrlib.validation import Floats, as_floats, require_finite, validate_tau
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConformalInterval:
+class ConformalInterval(storage.Storable, stored_as="conformal interval"):
     """Two quantile curves, moved apart or together to give a stated coverage.
 
     Attributes
@@ -37,6 +40,7 @@ class ConformalInterval:
     level: float
     margin: float
     scores: Floats
+    _stored = ("model", "level", "margin", "scores")
 
     def predict(self, newdata: Any) -> pd.DataFrame:
         """Return the prediction interval for each row of `newdata`.
@@ -60,6 +64,20 @@ class ConformalInterval:
         lower = np.minimum(low - margin, middle)
         upper = np.maximum(high + margin, middle)
         return pd.DataFrame({"lower": lower, "upper": upper}, index=index)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Store the interval and its fit in a file that `qrlib.load` opens.
+
+        A file cannot hold scikit-learn's models, so ``load`` must be given them as
+        ``functions={"low": low_model, "high": high_model}``.
+        """
+        storage.save(self, path)
+
+    def _state(self) -> dict[str, Any]:
+        if isinstance(self.model, QuantileFit):
+            return super()._state()
+        pair = storage.Supplied("low"), storage.Supplied("high")
+        return super()._state() | {"model": pair}
 
     def __repr__(self) -> str:
         verb = "inwards" if self.margin < 0 else "outwards"
@@ -113,14 +131,16 @@ def conformalize(
     >>> import qrlib as qr
     >>> flats = qr.load_dataset("munich_rent").sample(frac=1, random_state=0)
     >>> fit = qr.rq("rent ~ area", flats[:1000], tau=[0.05, 0.95])
-    >>> interval = conformalize(fit, flats[1000:2000], level=0.9)
+    >>> interval = qr.conformalize(fit, flats[1000:2000], level=0.9)
     >>> band = interval.predict(flats[2000:])
     >>> covered = flats["rent"][2000:].between(band["lower"], band["upper"])
     >>> print(f"{covered.mean():.1f}")
     0.9
     """
     level = validate_tau(level, "level")
-    if isinstance(fit, HetlmFit):
+    if isinstance(fit, ProcessFit) or (
+        isinstance(fit, HetlmFit) and fit.taus.tolist() == [*BAND]
+    ):
         fit = fit.at([(1 - level) / 2, (1 + level) / 2])
     if isinstance(fit, QuantileFit):
         low, high, y = _calibrate_fit(fit, calibration_data)
@@ -166,7 +186,7 @@ def _calibrate_fit(fit: QuantileFit, data: Any) -> tuple[Floats, Floats, Floats]
             f"An interval needs two levels, but the fit has only tau={fit.taus[0]:g}. "
             "Refit it with, for example, tau=[0.05, 0.95]."
         )
-    if "event" in fit.design.extra:
+    if fit._is_censored:
         raise InputError(
             "A fit to a censored response cannot be conformalised: a censored row "
             "does not show whether its response lies inside the interval."
@@ -176,8 +196,9 @@ def _calibrate_fit(fit: QuantileFit, data: Any) -> tuple[Floats, Floats, Floats]
     rows = fit.design.encode(data, response=True)
     y = pd.Series(rows.expand(rows.y), rows.index)
     complete = y.notna().to_numpy()
-    shared = _shared_by_label(y[complete], fit.design) or _shared_by_value(
-        fit.design.covariates(data)[complete], rows.y, fit.design
+    shared = fit.design.has_rows and (
+        _shared_by_label(y[complete], fit.design)
+        or _shared_by_value(fit.design.covariates(data)[complete], rows.y, fit.design)
     )
     if shared:
         raise InputError(

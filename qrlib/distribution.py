@@ -1,71 +1,203 @@
-"""A distribution function and a density from the quantiles of one distribution.
+"""A distribution function and a density from the quantiles of many distributions.
 
 Between two quantiles the probability is spread evenly. The quantiles say nothing of
-the tails beyond them, which are taken to be exponential.
+the tails beyond them, so each `Tail` is estimated from the observations that lie there.
+Every array of quantiles here has a sorted row for each distribution.
 """
 
-import numpy as np
-from scipy.special import log_ndtr, ndtr
+from dataclasses import dataclass
 
+import numpy as np
+from scipy.special import ndtr
+
+from qrlib.storage import Storable
 from qrlib.validation import Floats
 
+_TAIL_ROWS = 40  # a tail is estimated beyond the outermost level that leaves this many
+_FEWEST_TAIL_ROWS = 3
+_LIGHTEST, _HEAVIEST = -1.0, 1.5  # shapes: a uniform tail, and heavier than Cauchy's
+_EXPONENTIAL = 1e-6  # a shape that stands for 0
+_SHAPE_PRIOR = (
+    2.0  # log-likelihood that a unit of shape must gain; it steadies few rows
+)
+# Trial values of shape * largest excess / scale, which must be above -1.
+_RATIOS = np.append(np.geomspace(1e-3, 1, 40)[:-1] - 1, np.geomspace(1e-3, 1e9, 200))
+_NARROWEST_UNIT = 0.25  # of the typical one; where quantiles cross, theirs is too small
+# For a density, a tail is cut at these shares of its probability.
+_SLICES = np.geomspace(1e-5, 2 / 3, 28)
+_NARROWEST_GAP = 1e-5  # in bandwidths; tied quantiles count as this far apart
+_CELLS = 2**18  # numbers worked on at a time
 
-def cdf_from_quantiles(at: Floats, quantiles: Floats, taus: Floats) -> Floats:
-    """Return the distribution function that joins increasing quantiles by lines.
+
+@dataclass(frozen=True)
+class Tail(Storable, stored_as="tail"):
+    """A generalised Pareto lower tail, as extreme-value theory gives far enough out.
+
+    Attributes
+    ----------
+    threshold : int
+        The position of the level below which it was estimated.
+    shape : float
+        0 for an exponential tail, less for a lighter one, and ``1 / k`` for one whose
+        moments exist only below `k`.
+    scale, furthest : float
+        Its scale, and the largest observed excess, in units of a row's own spread.
+    least_unit : float
+        The smallest spread that a row is given.
+    """
+
+    threshold: int
+    shape: float
+    scale: float
+    furthest: float
+    least_unit: float
+    _stored = ("threshold", "shape", "scale", "furthest", "least_unit")
+
+    @staticmethod
+    def below(y: Floats, quantiles: Floats, taus: Floats, weights: Floats) -> "Tail":
+        """Estimate the tail from responses and their fitted quantiles."""
+        inner = max(int(taus.searchsorted(0.5, "right")) - 1, 0)
+        threshold = min(int(taus.searchsorted(_TAIL_ROWS / len(y))), inner)
+        spreads = _spreads(quantiles, taus)
+        least_unit = _NARROWEST_UNIT * (np.median(spreads) or spreads.mean()) or 1.0
+        excess = (quantiles[:, threshold] - y) / np.maximum(spreads, least_unit)
+        beyond = excess > 1e-9
+        furthest = max(float(excess.max()), 0.0)
+        if beyond.sum() < _FEWEST_TAIL_ROWS:
+            return Tail(threshold, 0.0, furthest, furthest, least_unit)
+        shape, scale = _pareto(excess[beyond], weights[beyond])
+        return Tail(threshold, shape, scale, furthest, least_unit)
+
+    def cdf(self, at: Floats, quantiles: Floats, taus: Floats) -> Floats:
+        """Return the probability below values that lie under the lowest quantile."""
+        distance = np.maximum(quantiles[:, :1] - at, 0)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            growth = self._far_shape * distance / self._scales(quantiles, taus)
+            return taus[0] * np.exp(-np.log1p(np.nan_to_num(growth)) / self._far_shape)
+
+    def quantiles(self, shares: Floats, quantiles: Floats, taus: Floats) -> Floats:
+        """Return the quantiles at these `shares` of the lowest level."""
+        steps = (shares**-self._far_shape - 1) / self._far_shape
+        return quantiles[:, :1] - self._scales(quantiles, taus) * steps
+
+    def edge(self, quantiles: Floats, taus: Floats) -> Floats:
+        """Return, for each row, the value that is as far out as any observation."""
+        furthest = self.furthest * self._units(quantiles, taus)
+        return np.minimum(quantiles[:, [self.threshold]] - furthest, quantiles[:, :1])
+
+    @property
+    def _far_shape(self) -> float:
+        """The shape past the lowest quantile, where no value is ever ruled out."""
+        return max(self.shape, _EXPONENTIAL)
+
+    def _units(self, quantiles: Floats, taus: Floats) -> Floats:
+        return np.maximum(_spreads(quantiles, taus), self.least_unit)[:, None]
+
+    def _scales(self, quantiles: Floats, taus: Floats) -> Floats:
+        """Return the scale at the lowest quantile: the same tail, from further out."""
+        widening = (taus[self.threshold] / taus[0]) ** self.shape
+        return self.scale * widening * self._units(quantiles, taus)
+
+
+Tails = tuple[Tail | None, Tail | None]  # lower and upper; None for one that is unknown
+
+
+def mirrored(quantiles: Floats, taus: Floats) -> tuple[Floats, Floats]:
+    """Return the quantiles and levels of minus the response: upper tail for lower."""
+    return -quantiles[:, ::-1], 1 - taus[::-1]
+
+
+def cdf_from_quantiles(
+    at: Floats, quantiles: Floats, taus: Floats, tails: Tails = (None, None)
+) -> Floats:
+    """Return the distribution function that joins each row's quantiles by lines.
+
+    `at` has one row, or one for each distribution. An unknown tail gives NaN.
 
     Examples
     --------
-    >>> quantiles, taus = np.array([1.0, 2.0, 4.0]), np.array([0.25, 0.5, 0.75])
-    >>> cdf_from_quantiles(np.array([2.0, 3.0]), quantiles, taus)
-    array([0.5  , 0.625])
+    >>> quantiles, taus = np.array([[1.0, 2.0, 4.0]]), np.array([0.25, 0.5, 0.75])
+    >>> cdf_from_quantiles(np.array([[2.0, 3.0, 9.0]]), quantiles, taus)
+    array([[0.5  , 0.625,   nan]])
     """
-    cdf = np.interp(at, quantiles, taus)
-    low, high = at < quantiles[0], at >= quantiles[-1]
-    cdf[low] = _tail_cdf(at[low], quantiles, taus)
-    cdf[high] = 1 - _tail_cdf(*_mirrored(at[high], quantiles, taus))
-    return cdf
+    passed = np.zeros(np.broadcast_shapes(at.shape, (len(quantiles), 1)), np.intp)
+    for column in quantiles.T:
+        passed += column[:, None] <= at
+    step = passed.clip(1, len(taus) - 1)
+    left, right = (np.take_along_axis(quantiles, k, 1) for k in (step - 1, step))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        along = np.where(at >= right, 1.0, (at - left) / (right - left))
+    cdf = taus[step - 1] + along * np.diff(taus)[step - 1]
+    low, high = tails
+    below = np.nan if low is None else low.cdf(at, quantiles, taus)
+    cdf = np.where(passed == 0, below, cdf)
+    if high is None:
+        return np.where(at > quantiles[:, -1:], np.nan, cdf)
+    upper = mirrored(quantiles, taus)
+    # With nothing observed above the highest quantile, it is the greatest value.
+    above = 1 - high.cdf(-at, *upper) * (high.scale > 0)
+    return np.where(passed == len(taus), above, cdf)
 
 
 def density_from_quantiles(
-    at: Floats, quantiles: Floats, taus: Floats, bandwidth: float
+    at: Floats, quantiles: Floats, taus: Floats, tails: Tails, bandwidths: Floats
 ) -> Floats:
     """Return the slope of `cdf_from_quantiles`, smoothed with a normal kernel."""
-    at, quantiles = (at - quantiles[0]) / bandwidth, quantiles - quantiles[0]
-    quantiles = quantiles / bandwidth
-    # The mean of the kernel over each gap; tied quantiles make a very narrow one.
-    half = np.maximum(np.diff(quantiles) / 2, 1e-5)
-    distance = np.abs(at[:, None] - (quantiles[1:] + quantiles[:-1]) / 2)
-    between = (ndtr(half - distance) - ndtr(-half - distance)) / (2 * half)
-    tails = _tail_density(at, quantiles, taus)
-    tails += _tail_density(*_mirrored(at, quantiles, taus))
-    return (between @ np.diff(taus) + tails) / bandwidth
+    (low, high), upper = tails, mirrored(quantiles, taus)
+    parts, levels = [quantiles], [taus]
+    if low is not None:
+        parts.insert(0, low.quantiles(_SLICES, quantiles, taus))
+        levels.insert(0, taus[0] * np.append(0, _SLICES[1:]))
+    if high is not None:
+        parts.append(-high.quantiles(_SLICES, *upper)[:, ::-1])
+        levels.append(1 - upper[1][0] * np.append(0, _SLICES[1:])[::-1])
+    ends, masses = np.hstack(parts), np.diff(np.concatenate(levels))
+    # Tied quantiles are moved a little apart, so that every gap has a density.
+    gaps = np.maximum(np.diff(ends) / bandwidths[:, None], _NARROWEST_GAP)
+    steps = np.cumsum(np.pad(gaps, [(0, 0), (1, 0)]), axis=1)
+    anchor = len(_SLICES) * (low is not None)
+    steps -= steps[:, [anchor]]
+    # A density of steps is a sum of jumps, and the kernel turns each into an S-curve.
+    jumps = np.diff(masses / gaps, prepend=0, append=0)
+    at = (at - quantiles[:, :1]) / bandwidths[:, None]
+    # The jumps add up to 0, so sum from the nearer end, where nothing cancels.
+    side = np.where(at < steps[:, [anchor + len(taus) // 2]], 1.0, -1.0)
+    density = np.empty(at.shape)
+    size = max(1, _CELLS // (at.shape[1] * steps.shape[1] or 1))
+    for first in range(0, len(at), size):
+        rows = slice(first, first + size)
+        curves = ndtr(side[rows, :, None] * (at[rows, :, None] - steps[rows, None, :]))
+        density[rows] = side[rows] * (curves @ jumps[rows, :, None])[..., 0]
+    density[(low is None) & (at < 0) | (high is None) & (at > steps[:, -1:])] = np.nan
+    return density.clip(0) / bandwidths[:, None]
 
 
-def default_bandwidth(quantiles: Floats, taus: Floats, size: float) -> float:
-    """Return Silverman's rule of thumb for a sample of `size` with these quartiles."""
-    lower, upper = np.interp([0.25, 0.75], taus, quantiles)
-    whole = quantiles[-1] - quantiles[0]
-    spread = (upper - lower) / 1.34 if upper - lower > 1e-9 * whole else whole / 4
-    return float(0.9 * spread * size**-0.2)
+def default_bandwidths(quantiles: Floats, taus: Floats, size: float) -> Floats:
+    """Return Silverman's rule of thumb for samples of `size` with these quartiles."""
+    middle = _at_level(quantiles, taus, 0.75) - _at_level(quantiles, taus, 0.25)
+    whole = quantiles[:, -1] - quantiles[:, 0]
+    return 0.9 * np.where(middle > 1e-9 * whole, middle / 1.34, whole / 4) * size**-0.2
 
 
-def _mirrored(at: Floats, quantiles: Floats, taus: Floats) -> tuple[Floats, ...]:
-    """Turn the upper tail into the lower one."""
-    return -at, -quantiles[::-1], 1 - taus[::-1]
+def _at_level(quantiles: Floats, taus: Floats, tau: float) -> Floats:
+    place = np.interp(tau, taus, np.arange(len(taus)))
+    k = min(int(place), len(taus) - 2)
+    return quantiles[:, k] + (place - k) * (quantiles[:, k + 1] - quantiles[:, k])
 
 
-def _tail_length(quantiles: Floats, taus: Floats) -> float:
-    """Fit an exponential through the lowest quantile and one a little higher."""
-    inner = min(3 * taus[0], taus[-1])
-    return (np.interp(inner, taus, quantiles) - quantiles[0]) / np.log(inner / taus[0])
+def _spreads(quantiles: Floats, taus: Floats) -> Floats:
+    """Return each row's distance between two quantiles well inside the levels."""
+    low, high = np.interp([0.1, 0.9], [0, 1], taus[[0, -1]])
+    return _at_level(quantiles, taus, high) - _at_level(quantiles, taus, low)
 
 
-def _tail_cdf(at: Floats, quantiles: Floats, taus: Floats) -> Floats:
-    length = _tail_length(quantiles, taus)
-    return taus[0] * np.exp((at - quantiles[0]) / length) if length > 0 else 0 * at
-
-
-def _tail_density(at: Floats, quantiles: Floats, taus: Floats) -> Floats:
-    """Return the lower tail's density, smoothed with a standard normal kernel."""
-    z, rate = at - quantiles[0], 1 / max(_tail_length(quantiles, taus), 1e-4)
-    return taus[0] * rate * np.exp(rate * (z + rate / 2) + log_ndtr(-z - rate))
+def _pareto(excess: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the likeliest shape and scale of a generalised Pareto sample."""
+    shares = weights / weights.sum()
+    # Given the ratio of shape to scale, the likeliest shape is a mean.
+    ratios = _RATIOS / excess.max()
+    shapes = np.log1p(np.outer(ratios, excess)) @ shares
+    scales = shapes / ratios
+    cost = (np.log(scales) + shapes) / (shares @ shares) + _SHAPE_PRIOR * np.abs(shapes)
+    cost[(shapes < _LIGHTEST) | (shapes > _HEAVIEST)] = np.inf
+    return float(shapes[cost.argmin()]), float(scales[cost.argmin()])

@@ -1,6 +1,7 @@
 """The errors and warnings that qrlib raises, and lists for their messages."""
 
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 
 
 class InputError(ValueError):
@@ -50,3 +51,15 @@ def listing(values: Iterable[object], most: int = 5) -> str:
     "'a', 'b' and 2 more"
     """
     return shorten([repr(value) for value in values], most)
+
+
+def nearest(name: object, names: Sequence[str]) -> str:
+    """Return a sentence that suggests the closest of `names`, if any is close.
+
+    Examples
+    --------
+    >>> nearest("nboot", ["seed", "n_boot"])
+    " Did you mean 'n_boot'?"
+    """
+    close = get_close_matches(str(name), names, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

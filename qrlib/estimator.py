@@ -1,6 +1,6 @@
 """Quantile regression as a scikit-learn estimator."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from scipy import sparse
 from qrlib.design.caller import warn
 from qrlib.errors import CollinearError, InputError
 from qrlib.matrices import Matrix, to_dense
+from qrlib.models.lasso.selection import cross_validate, random_folds
 from qrlib.models.lasso.solver import Lasso
 from qrlib.solvers import rq_fit
 from qrlib.solvers.numerics.conditioning import condition
@@ -44,9 +45,10 @@ class QuantileRegressor(RegressorMixin, BaseEstimator):
     ----------
     tau : float
         Quantile level, strictly between 0 and 1.
-    lasso : float, optional
+    lasso : float or "cv", optional
         The lasso penalty, as in `rq`: the total check loss is charged this much times
-        the sum of ``abs(coefficient) * standard deviation``. None or 0 is no penalty.
+        the sum of ``abs(coefficient) * standard deviation``. None or 0 is no penalty,
+        and ``"cv"`` chooses one by five-fold cross-validation.
     fit_intercept : bool
         Whether to add an intercept.
 
@@ -56,6 +58,8 @@ class QuantileRegressor(RegressorMixin, BaseEstimator):
         A coefficient for each feature.
     intercept_ : float
         The intercept; 0 if none was fitted.
+    lasso_ : float
+        The penalty, as given or as chosen; 0 for none.
     redundant_ : ndarray of int
         Positions of the features that an unpenalised fit had to hold at 0.
 
@@ -77,7 +81,7 @@ class QuantileRegressor(RegressorMixin, BaseEstimator):
         self,
         tau: float = 0.5,
         *,
-        lasso: float | None = None,
+        lasso: float | Literal["cv"] | None = None,
         fit_intercept: bool = True,
     ) -> None:
         self.tau = tau
@@ -118,11 +122,16 @@ class QuantileRegressor(RegressorMixin, BaseEstimator):
 
         if self.lasso is None or self.lasso == 0:
             params, redundant = _fit_without_redundant(design, response, tau, weights)
+            self.lasso_ = 0.0
         else:
-            penalty = np.array([validate_positive(self.lasso, "lasso")])
             weights = np.ones(len(response)) if weights is None else weights
             problem = Lasso(design, response, weights, self.fit_intercept)
-            params, redundant = problem.path(tau, penalty)[0][:, 0], np.arange(0)
+            if self.lasso == "cv":
+                self.lasso_ = cross_validate(problem, tau, random_folds(problem)).chosen
+            else:
+                self.lasso_ = validate_positive(self.lasso, "lasso")
+            params = problem.path(tau, np.array([self.lasso_]))[:, 0]
+            redundant = np.arange(0)
         self.intercept_ = float(params[0]) if self.fit_intercept else 0.0
         self.coef_, self.redundant_ = params[first:], redundant - first
         if len(redundant):

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qrlib.errors import InputError, QrlibWarning
-from qrlib.validation import as_floats, require_finite
+from qrlib.validation import Floats, as_floats, require_finite
 
 
 def quantile2(x: ArrayLike, probs: ArrayLike = (0, 0.25, 0.5, 0.75, 1)) -> pd.Series:
@@ -55,3 +55,16 @@ def quantile2(x: ArrayLike, probs: ArrayLike = (0, 0.25, 0.5, 0.75, 1)) -> pd.Se
     # In floating point 3 * 0.1 exceeds 0.3, and would pick the next value.
     minimisers = np.sort(sample)[np.searchsorted(share_at_or_below + 1e-15, levels)]
     return pd.Series(minimisers, pd.Index(levels, name="tau"))
+
+
+def weighted_median(values: Floats, weights: Floats) -> float:
+    """Return the median that repeating each value by its weight would give.
+
+    Examples
+    --------
+    >>> weighted_median(np.array([1.0, 2.0, 6.0]), np.array([1.0, 1.0, 2.0]))
+    4.0
+    """
+    order = values.argsort()
+    share = weights[order].cumsum() / weights.sum()
+    return float(values[order[share.searchsorted([0.5 - 1e-12, 0.5 + 1e-12])]].mean())

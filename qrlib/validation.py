@@ -1,5 +1,7 @@
 """The array types, and the checks of arguments, that many functions share."""
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,6 +10,10 @@ from qrlib.errors import InputError
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+PerRow: TypeAlias = str | ArrayLike  # a column's name, or a value for each row
+
+_LARGEST_ALPHA = 0.2  # a confidence level up to this is taken for a significance level
+_ROUNDING = 1e-13  # the most that arithmetic on levels, as in 0.1 * 3, is taken to err
 
 
 def validate_tau(tau: float, name: str = "tau") -> float:
@@ -21,11 +27,35 @@ def validate_tau(tau: float, name: str = "tau") -> float:
     if not isinstance(tau, int | float | np.integer | np.floating):
         raise InputError(f"{name} must be a number between 0 and 1, but got {tau!r}.")
     if 0 < tau < 1:
-        return float(tau)
+        return as_printed(tau)
     message = f"{name} must lie strictly between 0 and 1, but got {tau:g}."
     if 1 < tau < 100:
         message += f" If you meant {tau:g}%, pass {name}={tau / 100:g}."
     raise InputError(message)
+
+
+def validate_confidence(level: float) -> float:
+    """Return `level` as a float, or raise if it is not a likely confidence level.
+
+    Examples
+    --------
+    >>> validate_confidence(0.9)
+    0.9
+    """
+    level = validate_tau(level, "level")
+    if level <= _LARGEST_ALPHA:
+        raise InputError(
+            f"level is the share that an interval should hold, but got {level:g}. For "
+            f"a {100 * (1 - level):g}% interval, pass level={1 - level:g}."
+        )
+    return level
+
+
+def validate_flag(value: object, name: str) -> bool:
+    """Return `value` if it is True or False; text such as "no" would count as True."""
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise InputError(f"{name} must be True or False, but got {value!r}.")
 
 
 def validate_taus(tau: ArrayLike) -> Floats:
@@ -33,16 +63,28 @@ def validate_taus(tau: ArrayLike) -> Floats:
 
     Examples
     --------
-    >>> validate_taus([0.9, 0.1])
-    array([0.9, 0.1])
+    >>> validate_taus([0.9, 0.1 * 3]).tolist()
+    [0.9, 0.3]
     """
-    levels = [validate_tau(level) for level in np.atleast_1d(tau).tolist()]
+    levels = [validate_tau(level) for level in _as_list(tau)]
     if not levels:
         raise InputError("tau is empty. Pass at least one level, such as tau=0.5.")
     if len(set(levels)) < len(levels):
         repeated = next(level for level in levels if levels.count(level) > 1)
         raise InputError(f"tau lists {repeated:g} more than once. Pass it once.")
     return np.array(levels)
+
+
+def _as_list(tau: ArrayLike) -> list[float]:
+    levels = np.atleast_1d(tau)
+    return list(levels) if levels.dtype == np.float32 else levels.tolist()
+
+
+def as_printed(level: float | np.floating) -> float:
+    """Return the short decimal that `level` differs from only by rounding, if any."""
+    level = float(str(level))  # a 32-bit 0.1 means 0.1
+    short = float(f"{level:.10g}")
+    return short if short < 1 and abs(short - level) < _ROUNDING * level else level
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:

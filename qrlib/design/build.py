@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from qrlib.design.caller import warn
-from qrlib.design.design import Design, Smooth, complete_rows
+from qrlib.design.design import Design
+from qrlib.design.encoder import Encoder, Smooth, complete_rows
 from qrlib.design.expression import Expression
 from qrlib.design.factors import Factor, Numeric, learn_factor
 from qrlib.design.functions import Curve
@@ -17,15 +18,15 @@ from qrlib.design.parse import Source, Term, parse
 from qrlib.design.table import Table, as_frame, get_column, missing_rows, per_row
 from qrlib.design.values import numbers
 from qrlib.errors import InputError
-from qrlib.validation import validate_weights
+from qrlib.validation import PerRow, validate_weights
 
 
 def build_design(
     formula: str,
     data: Table,
     *,
-    weights: Any = None,
-    extra: Mapping[str, Any] | None = None,
+    weights: PerRow | None = None,
+    extra: Mapping[str, PerRow] | None = None,
     smooth: bool = False,
     sparse: bool = False,
 ) -> Design:
@@ -64,7 +65,7 @@ def build_design(
             "The formula comes first and is text, such as 'y ~ x', "
             f"but got a {type(formula).__name__}."
         )
-    frame = as_frame(data)
+    frame = as_frame(data, keep=True)
     given = dict(extra or {}) | ({} if weights is None else {"weights": weights})
     labels = {role: v if isinstance(v, str) else role for role, v in given.items()}
     parsed = parse(formula, frame.columns, list(labels.values()))
@@ -87,12 +88,15 @@ def build_design(
         )
 
     factors: dict[Source, Factor] = {}
-    encoded, smooths = {}, {}
+    encoded, smooths = [], {}
     for source, expression in expressions.items():
         values = expression.evaluate(columns)
         if isinstance(values, Curve):
-            smooths[source] = _smooth_term(source, values, parsed.terms, smooth)
-        factors[source], encoded[source] = learn_factor(expression, values, columns)
+            smooths[source] = _smooth_term(
+                source, values, parsed.terms, smooth, len(factors)
+            )
+        factors[source], codes = learn_factor(expression, values, columns)
+        encoded.append(codes)
     linear = tuple(t for t in parsed.terms if not smooths.keys() & set(t))
 
     row_weights = None
@@ -100,20 +104,16 @@ def build_design(
         name = "weights" if labels["weights"] == "weights" else f"weights {weights!r}"
         values = numbers(beside.pop("weights"), labels["weights"])
         row_weights = validate_weights(values, len(y), name).copy()
+    layout = Layout(linear, factors)
     return Design(
-        formula=formula,
+        formula,
+        Encoder(response, [*factors.values()], (*smooths.values(),), layout, sparse),
+        encoded,
+        y[:, 0].copy(),
         frame=frame,
         kept=kept,
-        variables=tuple(variables),
-        response=response,
-        factors=factors,
-        smooths=smooths,
-        layout=Layout(linear, factors),
-        encoded=encoded,
-        y=y[:, 0].copy(),
         weights=row_weights,
         extra={role: column.to_numpy(copy=True) for role, column in beside.items()},
-        sparse=sparse,
     )
 
 
@@ -135,7 +135,7 @@ def _rows_to_keep(n: int, gaps: Mapping[str, Any]) -> Any:
 
 
 def _smooth_term(
-    source: Source, curve: Curve, terms: tuple[Term, ...], allowed: bool
+    source: Source, curve: Curve, terms: tuple[Term, ...], allowed: bool, factor: int
 ) -> Smooth:
     """Return the description of a ``qss`` term, if it may stand where it does."""
     if not allowed:
@@ -145,7 +145,7 @@ def _smooth_term(
     if np.ndim(curve.values) != 1:
         raise InputError(f"{source.text} must smooth over one variable.")
     variable = _first_argument(source.text)
-    return Smooth(f"qss({variable})", variable, curve.options)
+    return Smooth(f"qss({variable})", variable, curve.options, factor)
 
 
 def _first_argument(call: str) -> str:

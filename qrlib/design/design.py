@@ -1,75 +1,36 @@
-"""A design once it is built: its arrays, and the same recipe for new rows."""
+"""The rows that a model is fitted to, beside the encoder that made them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
-from qrlib.design.factors import Categorical, Columns, Factor, Numeric
-from qrlib.design.matrix import Layout
-from qrlib.design.parse import Source
-from qrlib.design.table import Table, as_frame, get_column, missing_rows, per_row
-from qrlib.design.values import numbers, plain
-from qrlib.errors import CollinearError, InputError, listing
+from qrlib.design.collinearity import explain_collinearity
+from qrlib.design.covariates import Covariate
+from qrlib.design.encoder import Encoder, Rows, complete_rows, encode_factor
+from qrlib.design.factors import Categorical, Factor
+from qrlib.design.response import ResponseScale
+from qrlib.design.table import (
+    Table,
+    as_frame,
+    get_column,
+    missing_rows,
+    per_row,
+)
+from qrlib.design.values import plain
+from qrlib.errors import CollinearError, InputError, listing, nearest
 from qrlib.matrices import Matrix
-from qrlib.validation import Floats, Mask
+from qrlib.storage import Storable
+from qrlib.validation import Floats, Indices, Mask, PerRow
 
 
-class Smooth(NamedTuple):
-    """A ``qss`` term: its short name, what it smooths over, and its options."""
-
-    name: str
-    variable: str
-    options: dict[str, Any]
-
-
-def complete_rows(columns: Columns, kept: Mask | None) -> dict[str, pd.Series]:
-    """Return the `kept` rows of each column (None keeps all), in plain dtypes."""
-    return {
-        name: plain(column if kept is None else column[kept])
-        for name, column in columns.items()
-    }
-
-
-class Rows:
-    """The arrays of a table's complete rows.
-
-    Attributes
-    ----------
-    X : ndarray or sparse array
-        The design matrix, without smooth terms.
-    smooth_x : ndarray
-        The variable of each smooth term, a column each.
-    y : ndarray
-        The response; empty unless it was asked for.
-    index : pandas.Index
-        The labels of all the rows, complete or not.
-    """
-
-    def __init__(
-        self,
-        X: Matrix,
-        smooth_x: Floats,
-        y: Floats,
-        index: pd.Index,
-        complete: Mask | None = None,
-    ) -> None:
-        self.X, self.smooth_x, self.y, self.index = X, smooth_x, y, index
-        self._complete = complete
-
-    def expand(self, values: Floats) -> Floats:
-        """Return a row of `values` for every label, NaN for an incomplete row."""
-        if self._complete is None:
-            return values
-        full = np.full((len(self.index), *values.shape[1:]), np.nan)
-        full[self._complete] = values
-        return full
-
-
-class Design(Rows):
+class Design(Rows, Storable, stored_as="design"):
     """The rows that a model is fitted to, and how to encode others like them.
+
+    A design that was loaded from a file has no rows, and says so if asked for them.
 
     Attributes
     ----------
@@ -93,90 +54,79 @@ class Design(Rows):
         The extra columns that were asked for, aligned with the rows.
     """
 
+    _stored = ("formula", "encoder", "nobs", "spread", "ranges", "response_scale")
+
     def __init__(
         self,
-        *,
         formula: str,
+        encoder: Encoder,
+        encoded: list[Any],
+        y: Floats,
+        *,
         frame: pd.DataFrame,
         kept: Mask | None,
-        variables: tuple[str, ...],
-        response: Numeric,
-        factors: Mapping[Source, Factor],
-        smooths: Mapping[Source, Smooth],
-        layout: Layout,
-        encoded: Mapping[Source, Any],
-        y: Floats,
         weights: Floats | None,
         extra: dict[str, np.ndarray],
-        sparse: bool,
     ) -> None:
-        self._frame, self._kept, self._sparse = frame, kept, sparse
-        self._response, self._factors, self._layout = response, factors, layout
-        self._smooth_sources, self.smooths = tuple(smooths), tuple(smooths.values())
-        self._row_wise: set[str] = set()
-        self.formula, self.response = formula, response.expression.text
-        self.columns, self.terms = tuple(layout.columns), layout.terms
-        self.intercept = layout.intercept
-        self.variables, self.weights, self.extra = variables, weights, extra
+        self.formula, self.encoder = formula, encoder
+        self._frame, self._kept, self.weights, self.extra = frame, kept, weights, extra
         self.nobs = len(y) if weights is None else int(np.count_nonzero(weights))
         index = frame.index if kept is None else frame.index[kept]
-        super().__init__(*self._arrays(encoded, len(y)), y, index)
+        super().__init__(*encoder.arrays(encoded, len(y)), y, index)
+        self._describe(has_rows=True)
 
-    def _arrays(self, encoded: Mapping[Source, Any], n: int) -> tuple[Matrix, Floats]:
-        smooth_x = [encoded[source] for source in self._smooth_sources]
-        X = self._layout.fill(encoded, n, self._sparse)
-        return X, np.hstack([np.empty((n, 0)), *smooth_x])
+    def _describe(self, has_rows: bool) -> None:
+        encoder, layout = self.encoder, self.encoder.layout
+        self.has_rows, self._row_wise = has_rows, set[str]()
+        self.response, self.smooths = encoder.response.expression.text, encoder.smooths
+        self.columns, self.terms = tuple(layout.columns), layout.terms
+        self.intercept, self.variables = layout.intercept, encoder.variables
+
+    def _state(self) -> dict[str, Any]:
+        self._require_row_wise(self.encoder.factors)
+        return super()._state()
+
+    @classmethod
+    def _restore(cls, state: Mapping[str, Any]) -> Self:
+        design = super()._restore(state)
+        design._describe(has_rows=False)
+        return design
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("X", "smooth_x", "y", "index", "weights", "extra", "_frame"):
+            raise InputError(
+                "This needs the rows of the fit, which a stored fit does not hold. "
+                "Pass a table if the call takes one, or fit the model again."
+            )
+        raise AttributeError(f"A design has no {name!r}.")
 
     def encode(self, newdata: Table | None, response: bool = False) -> Rows:
         """Return the arrays of `newdata`, or of the fit's own rows for None."""
         if newdata is None:
             return self
-        frame = as_frame(newdata)
-        factors = list(self._factors.values()) + [self._response] * response
-        names = dict.fromkeys(v for f in factors for v in f.expression.variables)
-        columns = {name: get_column(frame, name) for name in names}
-        gaps = list(missing_rows(columns).values())
-        complete = ~np.logical_or.reduce(gaps) if gaps else None
-        n = len(frame) if complete is None else int(complete.sum())
-        if n == 0:
-            return Rows(
-                self.X[:0], self.smooth_x[:0], self.y[:0], frame.index, complete
-            )
-        columns = complete_rows(columns, complete)
-        for factor in factors:
-            self._require_row_wise(factor)
-        values = [_encode(factor, columns) for factor in factors]
-        y = values.pop()[:, 0] if response else self.y[:0]
-        encoded = dict(zip(self._factors, values, strict=True))
-        return Rows(*self._arrays(encoded, n), y, frame.index, complete)
+        self._require_row_wise(
+            self.encoder.factors + [self.encoder.response] * response
+        )
+        return self.encoder.encode(newdata, response)
 
     def _own_columns(self, names: Any) -> dict[str, pd.Series]:
         return complete_rows({n: get_column(self._frame, n) for n in names}, self._kept)
 
-    def _require_row_wise(self, factor: Factor) -> None:
+    def _require_row_wise(self, factors: list[Factor]) -> None:
         """Raise if a row's value depends on the other rows, as a rank does."""
-        expression = factor.expression
-        if not expression.is_code or expression.text in self._row_wise:
-            return
-        columns = self._own_columns(expression.variables)
-        together = _encode(factor, columns)
-        first = together.reshape(len(together), -1)[:, 0]
-        slack = 1e-9 * np.abs(together).max()
-        for row in (first.argmin(), first.argmax()):
-            alone = {name: column.iloc[[row, row]] for name, column in columns.items()}
-            try:
-                same = np.abs(_encode(factor, alone) - together[row]).max() <= slack
-            except ValueError:
-                same = False
-            if not same:
+        for factor in factors if self.has_rows else []:
+            expression = factor.expression
+            if not expression.is_code or expression.text in self._row_wise:
+                continue
+            if not _is_row_wise(factor, self._own_columns(expression.variables)):
                 raise InputError(
                     f"Cannot predict: {expression.text} depends on the other rows, so "
                     "it would mean something else in new data. Make it a column of "
                     "the data, or use center(), scale(), poly() or bs()."
                 )
-        self._row_wise.add(expression.text)
+            self._row_wise.add(expression.text)
 
-    def column(self, values: Any, role: str) -> np.ndarray:
+    def column(self, values: PerRow, role: str) -> np.ndarray:
         """Return a column of the table, or an array like one, on the rows kept."""
         fits_kept = np.shape(values) == self.y.shape != (len(self._frame),)
         if fits_kept and not isinstance(values, pd.Series):
@@ -200,52 +150,80 @@ class Design(Rows):
             table[self._kept] if newdata is None and self._kept is not None else table
         )
 
+    @cached_property
+    def counted(self) -> Indices | slice:
+        """Selects the rows that take part in a fit: those of positive weight."""
+        if self.weights is None or self.nobs == len(self.weights):
+            return slice(None)
+        return np.flatnonzero(self.weights)
+
     def weighted_rows(self) -> tuple[Matrix, Floats, Floats]:
-        """Return `X`, `y` and the weights of the rows whose weight is positive."""
+        """Return `X`, `y` and the weights of the `counted` rows."""
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
-        if self.nobs == len(weights):
-            return self.X, self.y, weights
-        used = weights > 0
-        return self.X[used], self.y[used], weights[used]
+        X = self.X if self.nobs == len(weights) else self.X[self.counted]
+        return X, self.y[self.counted], weights[self.counted]
 
-    def all_resid(self, coef: Floats, resid: Floats) -> Floats:
-        """Return residuals for every row, given `resid` for the `weighted_rows`."""
-        if self.weights is None:
-            return resid
-        full = self.y[:, None] - self.X @ coef
-        full[self.weights > 0] = resid
-        return full
+    @cached_property
+    def spread(self) -> float:
+        """The typical distance of the response from its median."""
+        y = self.y[self.counted]
+        distances = np.abs(y - np.median(y))
+        return float(np.median(distances) or distances.mean())
 
-    def grid(self, x: str, n: int = 200) -> pd.DataFrame:
-        """Return rows in which `x` covers its range and the rest stay typical.
-
-        Numbers stay at their median; labels and indicators at their commonest value.
-        """
-        if x not in self.variables:
-            raise InputError(
-                f"x must be a covariate of the formula ({listing(self.variables, 12)}),"
-                f" but got {x!r}."
-            )
-        columns = self._own_columns(self.variables)
-        labels = {
-            name
-            for factor in self._factors.values()
+    @cached_property
+    def ranges(self) -> dict[str, Covariate]:
+        """Where each of the `variables` lies in the `counted` rows."""
+        labels = self.encoder.labels
+        whole = {
+            factor.expression.label_column
+            for factor in self.encoder.factors
             if isinstance(factor, Categorical)
-            for name in factor.expression.variables
         }
-        labels |= {k for k, c in columns.items() if c.dtype.kind not in "iuf"}
-        if x in labels:
-            along = columns[x].drop_duplicates().sort_values().array
-        else:
-            values = numbers(columns[x], x)
-            along = np.linspace(values.min(), values.max(), n)
-        typical = {
-            name: column.mode().iloc[0]
-            if name in labels or column.nunique() <= 2
-            else column.median()
-            for name, column in columns.items()
+        return {
+            name: Covariate.of(
+                column.iloc[self.counted],
+                is_label=name in labels,
+                is_cut=name in labels and name not in whole,
+            )
+            for name, column in self._own_columns(self.variables).items()
         }
-        return pd.DataFrame(typical | {x: along})
+
+    @cached_property
+    def response_scale(self) -> ResponseScale | None:
+        """How the left side transforms its one column, if it does and keeps order."""
+        expression = self.encoder.response.expression
+        if not expression.is_code or len(expression.variables) != 1:
+            return None
+        (column,) = self._own_columns(expression.variables).values()
+        if not _is_row_wise(self.encoder.response, {expression.variables[0]: column}):
+            return None
+        return ResponseScale.of(expression, column)
+
+    def positions(self, terms: str | Sequence[str]) -> list[int]:
+        """Return the columns that some terms fill; a column may be named instead."""
+        everything = range(len(self.columns))
+        spans = {name: slice(j, j + 1) for j, name in enumerate(self.columns)}
+        spans |= self.terms
+        tight = {name.replace(" ", ""): span for name, span in spans.items()}
+        found: list[int] = []
+        for name in [terms] if isinstance(terms, str) else terms:
+            span = spans.get(name) or tight.get(str(name).replace(" ", ""))
+            if span is None:
+                raise InputError(
+                    f"The formula has no term {name!r}, only {listing(self.terms, 12)}."
+                    + nearest(name, [*spans])
+                )
+            found += everything[span]
+        return sorted(set(found))
+
+    def take(self, rows: Indices | slice) -> Rows:
+        """Return some of the rows."""
+        return Rows(self.X[rows], self.smooth_x[rows], self.y[rows], self.index[rows])
+
+    def typical_rows(self, **varying: Any) -> pd.DataFrame:
+        """Return rows with these columns, and every other at its typical value."""
+        typical = {name: each.typical for name, each in self.ranges.items()}
+        return as_frame(typical | varying)
 
     def require_enough_rows(self) -> None:
         """Raise if there are fewer observations than coefficients."""
@@ -256,21 +234,29 @@ class Design(Rows):
             )
 
     @contextmanager
-    def naming_collinear(self) -> Iterator[None]:
-        """Put the names of the columns into a solver's `CollinearError`."""
+    def naming_collinear(self, among: Indices | None = None) -> Iterator[None]:
+        """Name the columns in a `CollinearError` about `X`, or ``X[:, among]``."""
         try:
             yield
         except CollinearError as error:
-            names = [self.columns[j] for j in error.columns if j < len(self.columns)]
-            if not names:
+            columns = np.arange(len(self.columns)) if among is None else among
+            found = [int(columns[j]) for j in error.columns if j < len(columns)]
+            if not found:
                 raise
-            raise CollinearError(
-                f"The design is collinear: {listing(names)} can be computed from the "
-                "columns before, or never varies in the rows used, so the coefficients "
-                "are not determined. Leave it out of the formula.",
-                error.columns,
-            ) from None
+            message = explain_collinearity(self, columns, found)
+            raise CollinearError(message, tuple(found)) from None
 
 
-def _encode(factor: Factor, columns: Columns) -> Any:
-    return factor.encode(factor.expression.evaluate(columns), columns)
+def _is_row_wise(factor: Factor, columns: dict[str, pd.Series]) -> bool:
+    """Say whether the factor's two extreme rows, each alone, keep their values."""
+    together = encode_factor(factor, columns)
+    first = together.reshape(len(together), -1)[:, 0]
+    slack = 1e-9 * np.abs(together).max()
+    for row in (first.argmin(), first.argmax()):
+        alone = {name: column.iloc[[row, row]] for name, column in columns.items()}
+        try:
+            if not np.abs(encode_factor(factor, alone) - together[row]).max() <= slack:
+                return False
+        except ValueError:
+            return False
+    return True

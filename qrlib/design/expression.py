@@ -1,24 +1,25 @@
 """Evaluate one factor of a formula, in the same way for the fit and for new data."""
 
-import ast
 import builtins
 import copy
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
-from importlib import import_module
-from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from functools import reduce
+from types import ModuleType
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from qrlib.design.caller import FORMULA_FILE, caller_variables
+from qrlib.design.caller import caller_variables
 from qrlib.design.functions import FUNCTIONS, remembers
 from qrlib.design.parse import Source
+from qrlib.design.rewriting import Compiled, compile_factor
 from qrlib.design.table import find_label, unknown_column
+from qrlib.design.trusted import Trusted, by_name
 from qrlib.design.values import numbers, refuse_disguised
 from qrlib.errors import InputError
+from qrlib.storage import Storable, Supplied
 
 _PIECE = re.compile(
     r"""`(?P<ticked>[^`]*)` | \bQ\((?P<quote>['"])(?P<quoted>.*?)(?P=quote)\)
@@ -35,16 +36,7 @@ _FROM_R = {
 }
 
 
-class _ByName(NamedTuple):
-    """A module or one of our functions, held by name so that a fit can be pickled."""
-
-    name: str
-
-    def get(self) -> Any:
-        return FUNCTIONS.get(self.name) or import_module(self.name)
-
-
-class Expression:
+class Expression(Storable, stored_as="expression"):
     """A column's name, or Python code on columns, with all that it has learnt.
 
     Attributes
@@ -55,17 +47,58 @@ class Expression:
         The columns that it reads.
     """
 
+    _stored = (
+        *("text", "is_code", "variables"),
+        *("_code", "_outside", "_states", "_summaries"),
+    )
+
     def __init__(self, source: Source, frame: pd.DataFrame) -> None:
         self.text, self.is_code = source
         self.variables = [] if self.is_code else [self.text]
-        if not self.is_code:
-            return
-        self._code = _PIECE.sub(lambda piece: self._alias(piece, frame), self.text)
-        _, names, called = _compile(self._code, self.text)
-        caller = caller_variables()
-        self._outside = {n: _look_up(n, n in called, caller, frame) for n in names}
+        self._code = ""
+        self._outside: dict[str, Any] = {}  # what the names that are no columns mean
         self._states: dict[int, dict] = {}  # of poly, bs, center and the like
         self._summaries: dict[int, Any] = {}  # such as x.mean(); else None
+        if self.is_code:
+            self._code = _PIECE.sub(lambda piece: self._alias(piece, frame), self.text)
+            caller = caller_variables()
+            for name, called in self._compiled().outside.items():
+                self._outside[name] = _resolve(name, called, caller, frame)
+
+    @property
+    def label_column(self) -> str | None:
+        """The column whose values this factor takes as they are: ``g`` or ``C(g)``."""
+        is_plain = not self.is_code or re.match(r"C\(_0[,)]", self._code)
+        return self.variables[0] if is_plain else None
+
+    def _compiled(self) -> Compiled:
+        known = (key for key, value in self._summaries.items() if value is not None)
+        return compile_factor(self._code, self.text, frozenset(known))
+
+    def _state(self) -> dict[str, Any]:
+        """Keep the outside names that are still used, and only name the user's code."""
+        self._require_trusted()
+        used = self._compiled().outside if self.is_code else {}
+        outside = {
+            name: Supplied(name) if callable(value) else value
+            for name, value in self._outside.items()
+            if name in used
+        }
+        return super()._state() | {"_outside": outside}
+
+    @classmethod
+    def _restore(cls, state: Mapping[str, Any]) -> Self:
+        expression = super()._restore(state)
+        expression._require_trusted()
+        return expression
+
+    def _require_trusted(self) -> None:
+        if self.is_code and (what := self._compiled().untrusted):
+            raise InputError(
+                f"{self.text} uses {what}, which a stored formula may not, since a "
+                "file must not run code. Make that step a column of the data, or a "
+                "function of yours that load() can be given."
+            )
 
     def _alias(self, piece: re.Match[str], frame: pd.DataFrame) -> str:
         """Replace a column's name, however it is spelt, by _0, _1 and so on."""
@@ -86,11 +119,18 @@ class Expression:
         """Return the factor's values on these columns, which have no gaps."""
         if not self.is_code:
             return columns[self.text]
-        scope = {"_call": self._call, "_countable": _countable}
-        for name, value in self._outside.items():
-            scope[name] = value.get() if isinstance(value, _ByName) else value
+        outside = {
+            name: value.get() if isinstance(value, Trusted) else value
+            for name, value in self._outside.items()
+        }
+        scope: dict[str, Any] = {
+            "_call": self._call,
+            "_countable": _countable,
+            "_outside": outside,
+            "_summaries": self._summaries,
+        }
         # Small integers overflow in arithmetic; large labels merge as floats.
-        as_labels = re.match(r"C\(_0[,)]", self._code)
+        as_labels = self.label_column is not None
         for i, name in enumerate(self.variables):
             column = columns[name]
             if column.dtype.kind in "iuf" and column.dtype != float and not as_labels:
@@ -100,18 +140,32 @@ class Expression:
             scope[f"_{i}"] = column
         try:
             with np.errstate(all="ignore"):  # NaN and inf are refused by name later
-                return eval(_compile(self._code, self.text)[0], scope)
+                return eval(self._compiled().code, scope)
         except (InputError, Warning):
             raise
         except Exception as error:
             for name in [] if as_labels else self.variables:
                 refuse_disguised(columns[name], name)
-            raise InputError(f"Cannot compute {self.text}: {error}") from error
+            raise InputError(
+                f"Cannot compute {self.text}: {error}.{self._shadowing()}"
+            ) from error
+
+    def _shadowing(self) -> str:
+        """Say so if a function of the user's has taken the place of one of ours."""
+        for name, value in self._outside.items():
+            function = value.get() if isinstance(value, Trusted) else value
+            if callable(function) and function is not FUNCTIONS.get(name, function):
+                home = getattr(function, "__module__", None)
+                origin = "" if home in (None, "__main__") else f", from {home},"
+                cure = f"Write np.{name}, or d" if hasattr(np, name) else "D"
+                return (
+                    f" Your own {name}{origin} hides the one that formulas know. "
+                    f"{cure}elete yours with: del {name}"
+                )
+        return ""
 
     def _call(self, key: int, function: Callable, /, *args: Any, **options: Any) -> Any:
         """Make a call, reusing whatever it learnt from the data of the fit."""
-        if self._summaries.get(key) is not None:
-            return self._summaries[key]
         if remembers(function):
             x = numbers(args[0], ", ".join(self.variables))
             if not np.isfinite(x).all():
@@ -125,18 +179,31 @@ class Expression:
         return value
 
 
+def _resolve(
+    dotted: str, called: bool, caller: Mapping[str, Any], frame: pd.DataFrame
+) -> Any:
+    """Return what a name such as ``np.log`` means, frozen for later predictions."""
+    name, *attributes = dotted.split(".")
+    owner = _look_up(name, called and not attributes, caller, frame)
+    try:
+        value = reduce(getattr, attributes, owner)
+    except AttributeError as error:
+        raise InputError(f"The formula uses {dotted}, but {error}.") from None
+    if callable(value) or isinstance(value, ModuleType):
+        return by_name(value)
+    return copy.copy(value)
+
+
 def _look_up(
     name: str, called: bool, caller: Mapping[str, Any], frame: pd.DataFrame
 ) -> Any:
-    """Return what a name that is not a column means, frozen for later predictions."""
+    """Return the user's variable of this name, or else ours, or else Python's."""
     for scope in (caller, FUNCTIONS, vars(builtins)):
         if name not in scope or (called and not callable(scope[name])):
             continue
         value = scope[name]
         if isinstance(value, ModuleType):
-            return _ByName(value.__name__)
-        if called and value is FUNCTIONS.get(name):
-            return _ByName(name)
+            return value
         if isinstance(value, np.ndarray | pd.Series | pd.DataFrame) and (
             value.shape[:1] == (len(frame),)
         ):
@@ -157,40 +224,3 @@ def _look_up(
 def _countable(value: Any) -> Any:
     """Let booleans add up as 0 and 1; NumPy would take their logical or."""
     return value.astype(float) if getattr(value, "dtype", None) == bool else value  # noqa: E721
-
-
-class _Rewriter(ast.NodeTransformer):
-    """Send each call through `Expression._call`, and make booleans countable."""
-
-    def __init__(self) -> None:
-        self.calls = 0
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        if isinstance(node, ast.Lambda) or hasattr(node, "generators"):
-            return node  # these run once a value, so their results are no summaries
-        node = self.generic_visit(node)
-        if isinstance(node, ast.Call):
-            self.calls += 1
-            arguments = [ast.Constant(self.calls), node.func, *node.args]
-            return ast.Call(ast.Name("_call", ast.Load()), arguments, node.keywords)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-            node.left = ast.Call(ast.Name("_countable", ast.Load()), [node.left], [])
-        return node
-
-
-@lru_cache(maxsize=1024)
-def _compile(code: str, text: str) -> tuple[CodeType, list[str], set[str]]:
-    """Return the compiled code, the outside names in it, and those that it calls."""
-    tree = ast.parse(code, mode="eval")
-    nodes = list(ast.walk(tree))
-    if any(isinstance(node, ast.BitXor) for node in nodes):
-        raise InputError(
-            f"In {text}, ^ is not a power. Write {text.replace('^', '**')}."
-        )
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-    local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    outside = {n.id for n in names if not re.fullmatch(r"_\d+", n.id)} - local
-    called = {getattr(n.func, "id", "") for n in nodes if isinstance(n, ast.Call)}
-    rewritten: Any = ast.fix_missing_locations(_Rewriter().visit(tree))
-    return compile(rewritten, FORMULA_FILE, "eval"), sorted(outside), called

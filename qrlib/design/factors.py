@@ -18,13 +18,16 @@ from qrlib.design.values import (
     refuse_misread_text,
 )
 from qrlib.errors import InputError, listing
+from qrlib.storage import Storable
 from qrlib.validation import Floats, Indices
 
 Columns = Mapping[str, pd.Series]
 
 
-class Numeric:
+class Numeric(Storable, stored_as="numeric factor"):
     """A factor of numbers: one column, or several as from ``poly(x, 3)``."""
+
+    _stored = ("expression", "names")
 
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
@@ -48,8 +51,10 @@ class Numeric:
         return matrix
 
 
-class Categorical:
+class Categorical(Storable, stored_as="categorical factor"):
     """A factor of labels, with the levels that the data of the fit hold."""
+
+    _stored = ("expression", "levels")
 
     def __init__(self, expression: Expression, marked: Categories, seen: Any) -> None:
         self.expression = expression

@@ -46,7 +46,7 @@ def poly(x: Floats, degree: int = 1, raw: bool = False, *, _state: dict) -> Floa
                 f"distinct values, but there are {len(np.unique(x))}. Lower the degree."
             )
         # The basis is the same in any units, and in these nothing can overflow.
-        _state.update(origin=x[0], unit=x.max() - x.min(), constant=len(x) ** -0.5)
+        _state.update(origin=x.min(), unit=np.ptp(x), constant=len(x) ** -0.5)
     x = (x - _state["origin"]) / _state["unit"]
     # Each column is x times the last, less its parts along the last two.
     basis = np.empty((degree + 1, len(x)))
@@ -61,8 +61,17 @@ def poly(x: Floats, degree: int = 1, raw: bool = False, *, _state: dict) -> Floa
     return basis[1:].T
 
 
-def bs(x: Floats, *args: Any, _state: dict, **options: Any) -> Any:
+def bs(
+    x: Floats,
+    df: int | None = None,
+    knots: Any = None,
+    *args: Any,
+    _state: dict,
+    **options: Any,
+) -> Any:
     """Return a B-spline basis that, like R's, goes on past the data with a warning."""
+    if knots is not None:
+        knots = np.sort(np.ravel(knots).astype(float)).tolist()
     if _state and "extrapolation" not in options:
         low, high = _state["lower_bound"], _state["upper_bound"]
         if outside := np.count_nonzero((x < low) | (x > high)):
@@ -71,7 +80,29 @@ def bs(x: Floats, *args: Any, _state: dict, **options: Any) -> Any:
                 "range that bs() was fitted on. Its end pieces were extended."
             )
         options["extrapolation"] = "extend"
-    return TRANSFORMS["bs"](x, *args, _state=_state, **options)
+    is_new = not _state
+    basis = TRANSFORMS["bs"](x, df, knots, *args, _state=_state, **options)
+    if is_new:
+        _require_inner_knots(x, _state, chosen=knots is None)
+    return basis
+
+
+def _require_inner_knots(x: Floats, state: dict, chosen: bool) -> None:
+    """Raise if a knot of `bs` lies at or beyond an end, which leaves a piece empty."""
+    low, high, padded = state["lower_bound"], state["upper_bound"], state["knots"]
+    ends = next(i for i, knot in enumerate([*padded, np.inf]) if knot != padded[0])
+    if (np.diff(padded) < 0).any():
+        raise InputError(
+            f"Every knot of bs() must lie between {low:g} and {high:g}, the range of "
+            "its covariate. Leave out the others."
+        )
+    if chosen and ends != padded.count(high):
+        tied = low if ends > padded.count(high) else high
+        raise InputError(
+            f"bs() puts its knots at quantiles, but {np.mean(x == tied):.0%} of the "
+            f"values are {tied:g}, so some knots are tied with that end. Lower df, or "
+            "give knots=[...] inside the range."
+        )
 
 
 def remembers(function: Any) -> bool:

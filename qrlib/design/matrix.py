@@ -13,12 +13,13 @@ from qrlib.design.factors import Categorical, Factor
 from qrlib.design.parse import Source, Term, full_rank_products
 from qrlib.errors import InputError
 from qrlib.matrices import Matrix, Sparse, sparse_pays
+from qrlib.storage import Storable
 from qrlib.validation import Floats, Indices
 
 DENSE_LIMIT = 100_000_000  # cells (0.8 GB) of a mostly empty design that must be dense
 
 
-class Layout:
+class Layout(Storable, stored_as="layout"):
     """Which product of factors fills which columns of the design.
 
     Attributes
@@ -29,6 +30,8 @@ class Layout:
         The slice of columns that each term fills.
     """
 
+    _stored = ("intercept", "columns", "terms", "_blocks", "_filled")
+
     def __init__(self, terms: tuple[Term, ...], factors: Mapping[Source, Factor]):
         categorical = frozenset(
             source for source, f in factors.items() if isinstance(f, Categorical)
@@ -36,13 +39,14 @@ class Layout:
         self.intercept = () in terms
         self.columns: list[str] = []
         self.terms: dict[str, slice] = {}
-        self._blocks: list[tuple[slice, list[tuple[Source, Matrix]]]] = []
+        self._blocks: list[tuple[slice, list[tuple[int, Matrix | None]]]] = []
         self._filled = 0.0  # cells of an average row that are not zero
+        position = {source: k for k, source in enumerate(factors)}
         products = full_rank_products(terms, categorical)
         for term, parts in zip(terms, products, strict=True):
             start = len(self.columns)
             for part in parts:
-                self._add_block([(s, factors[s], reduced) for s, reduced in part])
+                self._add_block([(position[s], factors[s], r) for s, r in part])
             name = ":".join(source.text for source in term) or "Intercept"
             self.terms[name] = slice(start, len(self.columns))
         if repeated := [name for name, k in Counter(self.columns).items() if k > 1]:
@@ -51,16 +55,16 @@ class Layout:
                 "or level that has this name, or leave it out."
             )
 
-    def _add_block(self, parts: list[tuple[Source, Factor, bool]]) -> None:
+    def _add_block(self, parts: list[tuple[int, Factor, bool]]) -> None:
         codings, names, filled = [], [], 1.0
-        for source, factor, reduced in parts:
+        for k, factor, reduced in parts:
             if isinstance(factor, Categorical):
                 coding, labels = factor.coding(reduced)
                 filled *= coding.nnz / coding.shape[0]
             else:
                 coding, labels = None, factor.names
                 filled *= len(labels)
-            codings.append((source, coding))
+            codings.append((k, coding))
             names.append(labels)
         start = len(self.columns)
         # The first factor varies fastest, as in R.
@@ -71,7 +75,7 @@ class Layout:
         self._blocks.append((slice(start, len(self.columns)), codings))
         self._filled += filled
 
-    def fill(self, encoded: Mapping[Source, Any], n: int, allow_sparse: bool) -> Matrix:
+    def fill(self, encoded: list[Any], n: int, allow_sparse: bool) -> Matrix:
         """Return the design matrix of `n` rows, sparse if that is allowed and pays."""
         p = len(self.columns)
         if sparse_pays(n, p, self._filled):
@@ -87,20 +91,18 @@ class Layout:
         X = np.empty((n, p), order="F")
         for columns, codings in self._blocks:
             pieces = [
-                encoded[source] if coding is None else _dense(coding, encoded[source])
-                for source, coding in codings
+                encoded[k] if coding is None else _dense(coding, encoded[k])
+                for k, coding in codings
             ]
             X[:, columns] = reduce(_interact, pieces) if pieces else 1.0
         return X
 
-    def _fill_sparse(self, encoded: Mapping[Source, Any], n: int) -> Matrix:
+    def _fill_sparse(self, encoded: list[Any], n: int) -> Matrix:
         blocks = []
         for _, codings in self._blocks:
             pieces = [
-                sparse.csr_array(encoded[source])
-                if coding is None
-                else coding[encoded[source]]
-                for source, coding in codings
+                sparse.csr_array(encoded[k]) if coding is None else coding[encoded[k]]
+                for k, coding in codings
             ]
             blocks.append(
                 reduce(_interact, pieces or [sparse.csr_array(np.ones((n, 1)))])

@@ -4,28 +4,36 @@ import difflib
 import unicodedata
 from collections.abc import Hashable, Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
+from narwhals.typing import IntoDataFrame
+from numpy.typing import ArrayLike
 
 from qrlib.errors import InputError, listing
-from qrlib.validation import Mask
+from qrlib.validation import Mask, PerRow
 
-Table = Any  # a pandas, Polars or Arrow table, or a dict of columns
+# A pandas, Polars or Arrow table, a dict of columns, or one row of a pandas table.
+Table: TypeAlias = pd.DataFrame | IntoDataFrame | Mapping[str, ArrayLike] | pd.Series
+
+# From version 3, changing a pandas table leaves its shallow copies as they were.
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
-def as_frame(data: Table) -> pd.DataFrame:
-    """Return `data` as a DataFrame of our own that shares its memory."""
+def as_frame(data: Table, keep: bool = False) -> pd.DataFrame:
+    """Return `data` as a DataFrame; to `keep` one, it must not change with `data`."""
     if isinstance(data, pd.DataFrame):
-        return data.copy(deep=False)
+        return data.copy(deep=keep and not _COPIES_ON_WRITE)
     if isinstance(data, pd.Series):  # a row has names for labels; a column seldom has
         is_row = data.index.inferred_type == "string"
-        return data.to_frame().T if is_row else data.to_frame()
-    if hasattr(data, "get_columns"):
-        data = {column.name: _from_polars(column) for column in data.get_columns()}
-    elif hasattr(data, "column_names"):
-        return data.to_pandas()
+        return as_frame(data.to_frame().T if is_row else data.to_frame(), keep)
+    table = nw.from_native(data, eager_only=True, pass_through=True)
+    if isinstance(table, nw.DataFrame):
+        if not table.implementation.is_polars():
+            return table.to_pandas()
+        data = {column.name: _from_polars(column) for column in table.iter_columns()}
     if isinstance(data, str | PathLike):
         raise InputError(
             f"The data must be a table. Read it first: pd.read_csv({str(data)!r})."
@@ -38,18 +46,17 @@ def as_frame(data: Table) -> pd.DataFrame:
         )
     one_row = all(pd.api.types.is_scalar(column) for column in data.values())
     try:
-        return pd.DataFrame(dict(data), index=[0] if one_row else None, copy=False)
+        return pd.DataFrame(dict(data), index=[0] if one_row else None, copy=keep)
     except ValueError as error:
         shapes = ", ".join(f"{name} {np.shape(data[name])}" for name in data)
         raise InputError(f"Cannot make a table of {shapes}: {error}.") from None
 
 
-def _from_polars(column: Any) -> Any:
-    """Convert a Polars column without needing pyarrow."""
-    kind = column.dtype.base_type().__name__
-    if kind not in ("Enum", "Categorical"):
+def _from_polars(column: nw.Series[Any]) -> Any:
+    """Convert a column without pyarrow, which Polars needs to convert a table."""
+    if column.dtype not in (nw.Enum, nw.Categorical):
         return column.to_numpy()
-    order = column.dtype.categories.to_list() if kind == "Enum" else None
+    order = column.dtype.categories if isinstance(column.dtype, nw.Enum) else None
     return pd.Categorical(column.to_numpy(), categories=order)
 
 
@@ -94,7 +101,7 @@ def unknown_column(frame: pd.DataFrame, name: str) -> InputError:
     return InputError(f"The data have no column {name!r}. {cure}")
 
 
-def per_row(frame: pd.DataFrame, values: Any, role: str) -> pd.Series:
+def per_row(frame: pd.DataFrame, values: PerRow, role: str) -> pd.Series:
     """Return a value for each row, from a column's name, a Series or an array."""
     if isinstance(values, str):
         return get_column(frame, values)

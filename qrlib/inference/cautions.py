@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from qrlib.errors import shorten
+from qrlib.inference.methods import Method
 from qrlib.inference.sample import Quantile, Sample, row_forms
 from qrlib.inference.uncertainty import row_norms, split_rows
 from qrlib.validation import Indices, Mask
@@ -16,6 +17,9 @@ from qrlib.validation import Indices, Mask
 FEWEST_IN_TAIL = 2
 # With fewer than this many for each coefficient, intervals are only rough.
 THIN_TAIL = 2
+_ROUGH_TAIL = 5  # and so they are with fewer than this many in all
+# With fewer clusters than this, even the default's intervals are too short.
+_FEW_CLUSTERS = 10
 # A tie is fatal once it is this many standard deviations of the score wide.
 _WIDEST_TIE = 2
 
@@ -104,9 +108,43 @@ def find_gaps(sample: Sample, fit: Quantile, groups: Sequence[Group]) -> Iterato
         )
 
 
-def has_thin_tail(sample: Sample, tau: float) -> bool:
-    """Say whether so few points lie beyond the quantile that intervals are rough."""
-    return sample.n * min(tau, 1 - tau) < max(THIN_TAIL * sample.p, 5) - 1e-9
+def describe_gaps(
+    gaps: Sequence[Sequence[Gap]], taus: Sequence[float], columns: Sequence[str]
+) -> tuple[Mask, list[str]]:
+    """Return what is withheld, and a sentence for each first reason to do so."""
+    withheld = np.zeros((len(columns), len(taus)), dtype=bool)
+    levels: dict[tuple[str, str], list[str]] = {}
+    for k, tau in enumerate(taus):
+        for gap in gaps[k]:
+            new = np.flatnonzero(gap.terms & ~withheld[:, k])
+            withheld[new, k] = True
+            if len(new):
+                names = shorten([columns[j] for j in new.tolist()])
+                levels.setdefault((names, gap.reason), []).append(f"{tau:g}")
+    return withheld, [
+        f"No interval for {names} at tau = {shorten(where)}: {reason}."
+        for (names, reason), where in levels.items()
+    ]
+
+
+def doubts(sample: Sample, sizes: Mapping[float, float], method: Method) -> list[str]:
+    """Say what makes intervals rough, given the degrees of freedom at each level."""
+    found = []
+    thin = [
+        f"{tau:g}"
+        for tau, size in sizes.items()
+        if sample.n * min(tau, 1 - tau) < max(THIN_TAIL * size, _ROUGH_TAIL) - 1e-9
+    ]
+    if thin and method.se != "rank":  # which then reports an unbounded interval
+        found.append(
+            f"At tau = {shorten(thin)}, too few points lie in the tail for "
+            "a model of this size, so the intervals are only rough."
+        )
+    if method.cluster is not None and method.cluster.max() + 1 < _FEW_CLUSTERS:
+        found.append(
+            f"With only {method.cluster.max() + 1} clusters, the intervals are rough."
+        )
+    return found
 
 
 def _too_few(rows: int, share: float) -> bool:

@@ -1,23 +1,18 @@
 """The options of ``summary``, and the method of inference that they select."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypedDict
 
-import numpy as np
+from qrlib.errors import InputError, listing, nearest
+from qrlib.validation import Indices, PerRow, validate_confidence
 
-from qrlib.errors import InputError, shorten
-from qrlib.inference import density
-from qrlib.inference.bootstrap import bootstrap
-from qrlib.inference.cautions import Gap, find_gaps, find_groups, has_thin_tail
-from qrlib.inference.rank import RankInversion, require_affordable
-from qrlib.inference.resampling import Resampler
-from qrlib.inference.sample import Quantile, Sample
-from qrlib.inference.sandwich import Influence, sandwich
-from qrlib.inference.score import invert_score
-from qrlib.inference.uncertainty import Uncertainty
-from qrlib.validation import Floats, Indices, Mask, validate_tau
+Se = Literal["sandwich", "score", "boot", "rank", "nid", "ker", "iid"]
+Interval = Literal["percentile", "normal"]
 
+_PLAIN = ("iid", "seed", "n_jobs")  # options whose default is a value, and not None
 NAMES = {
+    "sandwich": "robust sandwich",
     "score": "score-test inversion",
     "boot": "pairs bootstrap",
     "rank": "rank-test inversion",
@@ -25,13 +20,25 @@ NAMES = {
     "ker": "Powell kernel sandwich",
     "iid": "iid errors",
 }
-_DENSITIES: dict[str, Callable[[Sample, Quantile], Floats]] = {
-    "nid": density.difference_density,
-    "ker": lambda s, fit: density.kernel_density(fit.weighted_resid, fit.tau),
-    "iid": density.common_density,
-}
-# With fewer clusters than this, even the default's intervals are too short.
-_FEW_CLUSTERS = 10
+
+
+class MethodOptions(TypedDict, total=False):
+    """The options of ``summary`` but for `level`, as other calls pass them on."""
+
+    se: Se | None
+    cluster: PerRow | None
+    block: int | None
+    iid: bool
+    interval: Interval | None
+    n_boot: int | None
+    seed: int
+    n_jobs: int
+
+
+class Options(MethodOptions, total=False):
+    """All the options of ``summary``."""
+
+    level: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +51,7 @@ class Method:
     pairs bootstrap (se="boot"), 200 draws, percentile intervals
     """
 
-    se: str = "score"
+    se: str
     cluster: Indices | None = None
     level: float = 0.95
     block: int | None = None
@@ -55,10 +62,7 @@ class Method:
     n_jobs: int = 1
 
     def __post_init__(self) -> None:
-        validate_tau(self.level, "level")
-        if not isinstance(self.se, str) or self.se not in NAMES:
-            choices = ", ".join(map(repr, NAMES))
-            raise InputError(f"se must be one of {choices}, but got {self.se!r}.")
+        validate_confidence(self.level)
         if self.interval not in ("percentile", "normal"):
             raise InputError(
                 f"interval must be 'percentile' or 'normal', but got {self.interval!r}."
@@ -92,147 +96,41 @@ class Method:
         return ", ".join(parts)
 
 
-@dataclass(frozen=True, eq=False)
-class Inference:
-    """What a method found, and where the data did not support it.
+def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that were set, or raise if one is unknown.
 
-    Attributes
-    ----------
-    uncertainty : Uncertainty
-    withheld : ndarray of bool, shape (p, m)
-        The coefficients that get no standard error, test or interval.
-    problems : tuple of str
-        Why they do not, and what else makes the result doubtful.
-    remarks : tuple of str
-        What a reader should know, though nothing is wrong.
+    Examples
+    --------
+    >>> given_options({"se": None, "seed": 0, "n_boot": 200})
+    {'n_boot': 200}
     """
+    defaults = {field.name: field.default for field in fields(Method)}
+    for name in options.keys() - defaults.keys():
+        hint = nearest(name, [*defaults]) or f" The options are {listing(defaults, 9)}."
+        if name == "alpha":
+            hint = " For alpha=0.05, pass level=0.95."
+        raise InputError(f"There is no option {name!r}.{hint}")
+    return {
+        name: value
+        for name, value in options.items()
+        if (value != defaults[name] if name in _PLAIN else value is not None)
+    }
 
-    uncertainty: Uncertainty
-    withheld: Mask
-    problems: tuple[str, ...]
-    remarks: tuple[str, ...]
 
+def choose_method(
+    options: Mapping[str, Any], offered: Sequence[str], allowing_for: str
+) -> Method:
+    """Return the method that `options` ask for, among those `offered` by a model.
 
-def infer(
-    sample: Sample,
-    fits: Sequence[Quantile],
-    method: Method,
-    columns: Sequence[str],
-    terms: Mapping[str, slice],
-) -> Inference:
-    """Apply `method` to the `fits`, naming any problem by `columns` and `terms`."""
-    if sample.df < 1:
+    The first is the default, unless an option of the bootstrap was given.
+    """
+    resampling = options.keys() & {"block", "n_boot", "interval"}
+    se = options.get("se", "boot" if resampling else offered[0])
+    if not isinstance(se, str) or se not in NAMES:
+        raise InputError(f"se must be one of {listing(offered, 9)}, but got {se!r}.")
+    if se not in offered:
         raise InputError(
-            f"Too few observations for inference: {sample.n} for {sample.p} "
-            "coefficients, so the fit passes through every one."
+            f"se={se!r} does not allow for {allowing_for}. Leave se out, or choose "
+            f"from {listing(offered, 9)}."
         )
-    groups = find_groups(sample, columns, terms, method.cluster)
-    gaps = [list(find_gaps(sample, fit, groups)) for fit in fits]
-    skip = np.zeros((sample.p, len(fits)), dtype=bool)
-    for k, found in enumerate(gaps):
-        for gap in found:
-            skip[gap.terms, k] = True
-
-    remarks: tuple[str, ...] = ()
-    uncertainty: Uncertainty
-    if method.se == "score":
-        uncertainty = invert_score(sample, fits, method.level, method.cluster, skip)
-    elif method.se == "rank":
-        uncertainty = _ranked(sample, fits, method, skip)
-    elif method.se == "boot":
-        uncertainty, remarks = _resampled(sample, fits, method)
-    else:
-        uncertainty, further = _sandwich(sample, fits, method)
-        gaps = [[*found, gap] for found, gap in zip(gaps, further, strict=True)]
-
-    withheld, problems = describe_gaps(gaps, [fit.tau for fit in fits], columns)
-    reported = [fit.tau for k, fit in enumerate(fits) if not withheld[:, k].all()]
-    problems += _cautions(sample, reported, method)
-    return Inference(uncertainty, withheld, tuple(problems), remarks)
-
-
-def _resampled(
-    sample: Sample, fits: Sequence[Quantile], method: Method
-) -> tuple[Uncertainty, tuple[str, ...]]:
-    resampler = Resampler(sample.n, method.cluster, method.block)
-    settings = {"n_boot": method.n_boot, "seed": method.seed, "n_jobs": method.n_jobs}
-    draws, repaired = bootstrap(sample, fits, resampler, **settings)
-    df = sample.df if method.cluster is None else resampler.units - 1
-    remark = (
-        f"{repaired:,} of the {method.n_boot:,} resamples lost a rare level. They "
-        "were kept, with that level placed by its own rows."
-    )
-    return Uncertainty.from_draws(draws, df), (remark,) * bool(repaired)
-
-
-def _sandwich(
-    sample: Sample, fits: Sequence[Quantile], method: Method
-) -> tuple[Uncertainty, list[Gap]]:
-    influences = [Influence(sample, _DENSITIES[method.se](sample, fit)) for fit in fits]
-    reason = (
-        "the response is too tied near the quantile to estimate its density this "
-        "way. Try leaving se out"
-    )
-    gaps = [Gap(influence.unknown, reason) for influence in influences]
-    return sandwich(sample, fits, influences, method.cluster), gaps
-
-
-def _ranked(
-    sample: Sample, fits: Sequence[Quantile], method: Method, skip: Mask
-) -> Uncertainty:
-    """Return rank intervals and tests, with the default method's covariance."""
-    require_affordable(sample)
-    score = invert_score(sample, fits, method.level, skip=skip)
-    estimate = _equal if method.iid else _positive_differences
-    return RankInversion(
-        score.roots,
-        score.correlation,
-        score.df,
-        sample=sample,
-        fits=fits,
-        influences=[Influence(sample, estimate(sample, fit)) for fit in fits],
-    )
-
-
-def _equal(sample: Sample, fit: Quantile) -> Floats:
-    return np.ones(sample.n)
-
-
-def _positive_differences(sample: Sample, fit: Quantile) -> Floats:
-    """Return the ``nid`` density with a floor, so that every column has some."""
-    estimate = density.difference_density(sample, fit)
-    return np.maximum(estimate, 1e-10 * (estimate.mean() or 1))
-
-
-def describe_gaps(
-    gaps: Sequence[Sequence[Gap]], taus: Sequence[float], columns: Sequence[str]
-) -> tuple[Mask, list[str]]:
-    """Return what is withheld, and a sentence for each first reason to do so."""
-    withheld = np.zeros((len(columns), len(taus)), dtype=bool)
-    levels: dict[tuple[str, str], list[str]] = {}
-    for k, tau in enumerate(taus):
-        for gap in gaps[k]:
-            new = np.flatnonzero(gap.terms & ~withheld[:, k])
-            withheld[new, k] = True
-            if len(new):
-                names = shorten([columns[j] for j in new.tolist()])
-                levels.setdefault((names, gap.reason), []).append(f"{tau:g}")
-    return withheld, [
-        f"No interval for {names} at tau = {shorten(where)}: {reason}."
-        for (names, reason), where in levels.items()
-    ]
-
-
-def _cautions(sample: Sample, taus: Sequence[float], method: Method) -> list[str]:
-    cautions = []
-    thin = [f"{tau:g}" for tau in taus if has_thin_tail(sample, tau)]
-    if thin and method.se != "rank":  # which then reports an unbounded interval
-        cautions.append(
-            f"At tau = {shorten(thin)}, too few points lie in the tail for "
-            "a model of this size, so the intervals are only rough."
-        )
-    if method.cluster is not None and method.cluster.max() + 1 < _FEW_CLUSTERS:
-        cautions.append(
-            f"With only {method.cluster.max() + 1} clusters, the intervals are rough."
-        )
-    return cautions
+    return Method(**{**options, "se": se})

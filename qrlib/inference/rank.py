@@ -18,8 +18,7 @@ from scipy.special import stdtrit
 from qrlib.errors import InputError
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence
-from qrlib.inference.uncertainty import Uncertainty, row_norms, two_sided
-from qrlib.matrices import Matrix
+from qrlib.inference.uncertainty import Combinations, Uncertainty, row_norms, two_sided
 from qrlib.solvers import Solution, solve
 from qrlib.validation import Floats
 
@@ -31,7 +30,7 @@ class Profile:
     """The least loss of a fit, as one coefficient moves away from its estimate.
 
     The programme is the fit's own, centred on its solution, with one more row
-    that pulls on the coefficient.
+    that rewards a change in the coefficient.
     """
 
     def __init__(self, sample: Sample, fit: Quantile) -> None:
@@ -50,7 +49,7 @@ class Profile:
         The slope jumps past `cutoff` at one vertex. Like R, interpolate between
         that vertex and the one before, each with the slope that leads away from it.
         """
-        vertex = self._pull(row, self.far, cutoff, np.zeros(len(row)))
+        vertex = self._solve(row, self.far, cutoff, np.zeros(len(row)))
         if vertex.resid[-1] <= 0:
             return np.inf
         outer = float(row @ vertex.params)
@@ -62,30 +61,30 @@ class Profile:
         else:
             low, high = self._slopes(vertex, row)
         weaker = max(low - 1e-8 * cutoff, 0)
-        inner = float(row @ self._pull(row, self.far, weaker, vertex.params).params)
+        inner = float(row @ self._solve(row, self.far, weaker, vertex.params).params)
         return inner + (outer - inner) * (cutoff - low) / (high - low or 1)
 
     def slope(self, row: Floats, value: float) -> float:
         """Return the size of the slope where ``row @ change`` is held at `value`."""
-        held = self._pull(row * np.sign(value or 1), abs(value), np.inf, row * value)
+        held = self._solve(row * np.sign(value or 1), abs(value), np.inf, row * value)
         return abs(held.dual[-1])
 
-    def _pull(
-        self, row: Floats, target: float, force: float, start: Floats
+    def _solve(
+        self, row: Floats, target: float, cost: float, start: Floats
     ) -> Solution:
-        """Solve with ``row @ change`` pulled up towards `target` by `force`."""
+        """Solve with a `cost` for each unit that ``row @ change`` is below `target`."""
         self.X[-1], self.y[-1] = row, target
-        self.above[-1], self.below[-1] = force, 0.0
+        self.above[-1], self.below[-1] = cost, 0.0
         return solve(self.X, self.y, self.above, self.below, start=start)
 
     def _slopes(self, vertex: Solution, row: Floats) -> tuple[float, float]:
-        """Return the range of forces for which `vertex` stays optimal."""
+        """Return the range of costs for which `vertex` stays optimal."""
         rate = -np.linalg.solve(self.X[vertex.basis].T, row)
         moving = np.abs(rate) > 1e-12 * np.abs(rate).max()
         dual = vertex.dual[vertex.basis][moving]
         limits = np.array([self.tau - 1 - dual, self.tau - dual]) / rate[moving]
-        force = vertex.dual[-1]
-        return force + limits.min(axis=0).max(), force + limits.max(axis=0).min()
+        cost = vertex.dual[-1]
+        return cost + limits.min(axis=0).max(), cost + limits.max(axis=0).min()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -97,14 +96,13 @@ class RankInversion(Uncertainty):
     influences: Sequence[Influence] = field(repr=False)
     test_name = "rank"
 
-    def bounds(
-        self, params: Floats, level: float, rows: Matrix = None, percentile: bool = True
+    def margins(
+        self, params: Floats, level: float, rows: Combinations | None = None
     ) -> Floats:
-        """Return the ends of the intervals, finite or not, of shape (2, p, m)."""
+        """Return how far the intervals reach, finite or not, of shape (2, p, m)."""
         if rows is not None:
             raise InputError(
-                "se='rank' gives intervals for coefficients, not bands. Leave se out: "
-                "the default inverts the same kind of test."
+                "se='rank' gives intervals for coefficients, not bands. Leave se out."
             )
         critical = stdtrit(self.df, (1 + level) / 2)
         lengths, units = self._coefficients()
@@ -114,7 +112,7 @@ class RankInversion(Uncertainty):
             for j, (unit, cutoff) in enumerate(zip(units, cutoffs, strict=True)):
                 moves[0, j, k] = -profile.bound(-unit, cutoff)
                 moves[1, j, k] = profile.bound(unit, cutoff)
-        return params + moves * lengths[:, None]
+        return moves * lengths[:, None]
 
     def tests(self, params: Floats) -> tuple[Floats, Floats]:
         """Return the rank statistics and p-values for each coefficient being zero."""
@@ -149,6 +147,6 @@ def require_affordable(sample: Sample) -> None:
     if sample.is_sparse or sample.n * sample.p**3 > MAX_RANK_WORK:
         raise InputError(
             f"se='rank' would take too long for {sample.p:,} coefficients on "
-            f"{sample.n:,} rows. Leave se out: the default inverts the same kind of "
-            "test at far less cost."
+            f"{sample.n:,} rows. Leave se out, or use se='score', which inverts the "
+            "same kind of test at far less cost."
         )

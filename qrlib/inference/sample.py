@@ -11,6 +11,8 @@ from qrlib.solvers.numerics.conditioning import condition
 from qrlib.solvers.numerics.gram import cross_product
 from qrlib.validation import Floats, Indices
 
+_LIGHTEST = 1e-60  # of the heaviest weight; the square of a lighter one could underflow
+
 
 @dataclass(frozen=True, eq=False)
 class Quantile:
@@ -51,10 +53,12 @@ class Sample:
         A design of full column rank.
     y : ndarray, shape (n,)
     weights : ndarray, shape (n,), optional
-        All positive.
+        All positive. Only their ratios matter.
     """
 
     def __init__(self, X: Matrix, y: Floats, weights: Floats | None = None) -> None:
+        if weights is not None:
+            weights = np.maximum(weights / weights.max(), _LIGHTEST)
         self.X, self.y, self.weights = X, y, weights
         self.n, self.p = X.shape
         self.is_sparse = sparse.issparse(X)

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.uncertainty import Uncertainty, row_norms
+from qrlib.matrices import Matrix
 from qrlib.validation import Floats, Indices, Mask
 
 
@@ -49,20 +50,36 @@ def sandwich(
     """
     pairs = list(zip(fits, influences, strict=True))
     if cluster is None:
-        taus = np.array([fit.tau for fit in fits])
-        spread = np.sqrt(taus * (1 - taus))
-        covariance = np.minimum.outer(taus, taus) - np.outer(taus, taus)
         roots = [i.matrix @ sample.gram_root * fit.variance**0.5 for fit, i in pairs]
-        correlation = covariance / np.outer(spread, spread)
+        correlation = level_correlation(np.array([fit.tau for fit in fits]))
         return Uncertainty(np.stack(roots), correlation, sample.df)
 
+    roots = [
+        (cluster_totals(sample.Z, signs(fit), cluster) @ influence.matrix.T).T
+        for fit, influence in pairs
+    ]
+    return Uncertainty(np.stack(roots), np.ones((len(fits), len(fits))), cluster.max())
+
+
+def level_correlation(taus: Floats) -> Floats:
+    """Return the correlation between the scores of a row at different levels.
+
+    Examples
+    --------
+    >>> level_correlation(np.array([0.25, 0.75])).round(3)
+    array([[1.   , 0.333],
+           [0.333, 1.   ]])
+    """
+    spread = np.sqrt(taus * (1 - taus))
+    covariance = np.minimum.outer(taus, taus) - np.outer(taus, taus)
+    return covariance / np.outer(spread, spread)
+
+
+def cluster_totals(Z: Matrix, scores: Floats, cluster: Indices) -> Matrix:
+    """Return each cluster's sum of ``Z * scores``, enlarged as a variance would be."""
     count = cluster.max() + 1
-    roots = []
-    for fit, influence in pairs:
-        summing = sparse.csr_array((signs(fit), (cluster, np.arange(sample.n))))
-        roots.append((summing @ sample.Z @ influence.matrix.T).T)
-    scaled = np.stack(roots) * np.sqrt(count / (count - 1))
-    return Uncertainty(scaled, np.ones((len(fits), len(fits))), count - 1)
+    scaled = scores * np.sqrt(count / (count - 1))
+    return sparse.csr_array((scaled, (cluster, np.arange(len(cluster))))) @ Z
 
 
 def signs(fit: Quantile) -> Floats:

@@ -1,6 +1,6 @@
 """The default method: the values that a score test does not reject.
 
-`path` explains the test. This module applies it to every coefficient, or to every
+`score_test` explains the test. This module applies it to every coefficient, or to every
 row of a band, and gives the result a covariance to match.
 """
 
@@ -13,9 +13,8 @@ from qrlib.errors import InputError
 from qrlib.inference.density import adaptive_density
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence, sandwich
-from qrlib.inference.score_test import ScorePath
-from qrlib.inference.uncertainty import Uncertainty, two_sided
-from qrlib.matrices import Matrix, to_dense
+from qrlib.inference.score_test import ScoreTest
+from qrlib.inference.uncertainty import Combinations, Uncertainty, two_sided
 from qrlib.validation import Floats, Indices, Mask
 
 # Each interval takes a pass over the data; a band may ask for this many row visits.
@@ -46,30 +45,29 @@ class ScoreInversion(Uncertainty):
     dfs: Floats
     test_name = "score"
 
-    def bounds(
-        self, params: Floats, level: float, rows: Matrix = None, percentile: bool = True
+    def margins(
+        self, params: Floats, level: float, rows: Combinations | None = None
     ) -> Floats:
-        """Return the ends of the intervals, of shape (2, rows or p, m)."""
+        """Return how far the intervals reach, of shape (2, rows or p, m)."""
         sample = self.sample
         if rows is None and level == self.level:
-            return params + self.moves
-        rows = np.eye(sample.p) if rows is None else rows
-        if rows.shape[0] * sample.n > MAX_BAND_WORK:
+            return self.moves
+        rows = [np.eye(sample.p)] * len(self.fits) if rows is None else rows
+        count = rows[0].shape[0]
+        if count * sample.n > MAX_BAND_WORK:
             raise InputError(
-                f"A band at {rows.shape[0]:,} rows from a fit to {sample.n:,} is too "
-                "much work for the default method. Pass at most "
-                f"{MAX_BAND_WORK // sample.n:,} rows as newdata, or se='nid'."
+                f"A band at {count:,} rows from a fit to {sample.n:,} is too much work "
+                f"for se='score'. Pass at most {MAX_BAND_WORK // sample.n:,} rows as "
+                "newdata, or another se."
             )
-        moves = np.zeros((2, rows.shape[0], len(self.fits)))
-        for i in range(rows.shape[0]):
-            row = to_dense(rows[[i]])[0]
-            target = row @ sample.transform
-            for k, fit in enumerate(self.fits):
+        moves = np.zeros((2, count, len(self.fits)))
+        for k, (fit, each) in enumerate(zip(self.fits, rows, strict=True)):
+            for i, target in enumerate(each @ sample.transform):
                 direction = self.influences[k].inverse @ target
                 if direction.any():
-                    path = ScorePath(sample, fit, target, direction, self.cluster)
-                    moves[:, i, k] = _ends(*path.reach([level]))
-        return rows @ params + moves
+                    test = ScoreTest(sample, fit, target, direction, self.cluster)
+                    moves[:, i, k] = _ends(*test.distances([level]))
+        return moves
 
     def tests(self, params: Floats) -> tuple[Floats, Floats]:
         """Return the score statistics and p-values for each coefficient being zero."""
@@ -109,15 +107,15 @@ def invert_score(
     for k, (fit, influence) in enumerate(zip(fits, influences, strict=True)):
         ratios = []
         for j in np.flatnonzero(~skip[:, k] & (errors[:, k] > 0)):
-            path = ScorePath(
+            test = ScoreTest(
                 sample, fit, sample.transform[j], influence.matrix[j], cluster
             )
-            distances, unbounded = path.reach([level, 0.95])
+            distances, unbounded = test.distances([level, 0.95])
             moves[:, j, k] = _ends(distances, unbounded)
-            statistics[j, k] = np.sign(fit.params[j]) * path.statistic(-fit.params[j])
-            dfs[j, k] = path.df
+            statistics[j, k] = np.sign(fit.params[j]) * test.statistic(-fit.params[j])
+            dfs[j, k] = test.df
             ratios.append(
-                distances[:, 1].mean() / path.cutoffs([0.95])[0] / errors[j, k]
+                distances[:, 1].mean() / test.cutoffs([0.95])[0] / errors[j, k]
             )
         rescaling[k] = np.median(ratios or 1)
     return ScoreInversion(
@@ -136,5 +134,5 @@ def invert_score(
 
 
 def _ends(distances: Floats, unbounded: Mask) -> Floats:
-    """Return the moves to the ends of the first interval of `ScorePath.reach`."""
+    """Return the moves to the ends of the first interval of `ScoreTest.distances`."""
     return _SIDES * np.where(unbounded[:, 0], np.inf, distances[:, 0])

@@ -25,7 +25,7 @@ from qrlib.validation import Floats, Indices, Mask
 _HEAD_START = 1 / 3
 
 
-class ScorePath:
+class ScoreTest:
     """The points that the fit crosses as one estimate moves away from its value.
 
     Parameters
@@ -70,8 +70,8 @@ class ScorePath:
         self.scale = noise * length
         self.jumps = np.abs(z) / noise
         # Once every point is crossed, the score no longer depends on the response.
-        tilt = (1 - 2 * fit.tau) * z.sum() / noise
-        self.ceilings = (self.jumps.sum() + np.array([-tilt, tilt])) / 2
+        skew = (1 - 2 * fit.tau) * z.sum() / noise
+        self.ceilings = (self.jumps.sum() + np.array([-skew, skew])) / 2
         # Rows without influence, but for rounding, are never crossed.
         z[self.jumps < 1e-9 * self.jumps.max()] = np.inf
         self.moves = np.divide(fit.weighted_resid, z, out=z)
@@ -79,7 +79,7 @@ class ScorePath:
         held = self.jumps[fit.on_fit]
         self.start = _HEAD_START * (held @ held) / (held.sum() or 1)
 
-    def reach(self, levels: list[float]) -> tuple[Floats, Mask]:
+    def distances(self, levels: list[float]) -> tuple[Floats, Mask]:
         """Return how far the estimate can move before the test rejects it.
 
         Returns

@@ -1,6 +1,7 @@
 """What every method of inference returns, and the intervals that follow from it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,9 @@ from qrlib.validation import Floats
 
 # Combinations of coefficients are worked through in blocks of this many numbers.
 _BLOCK = 2**22
+
+# For each level, a matrix whose rows are combinations of that level's estimates.
+Combinations = Sequence[Matrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,27 +34,30 @@ class Uncertainty:
         Degrees of freedom of the t distribution that statistics are held to.
     draws : ndarray, shape (B, p, m), or None
         The bootstrap's estimates, if it was used.
+    percentile : bool
+        Whether intervals are percentiles of the draws.
 
     Examples
     --------
     >>> uncertainty = Uncertainty(np.array([[[2.0]]]), np.eye(1), df=np.inf)
-    >>> uncertainty.bounds(np.array([[10.0]]), 0.95).round(2).ravel()
-    array([ 6.08, 13.92])
+    >>> uncertainty.margins(np.array([[10.0]]), 0.95).round(2).ravel()
+    array([-3.92,  3.92])
     """
 
     roots: Floats
     correlation: Floats
     df: float
     draws: Floats | None = None
+    percentile: bool = False
     # What the statistics are, if not estimates over their standard errors.
     test_name: ClassVar[str] = ""
 
     @staticmethod
-    def from_draws(draws: Floats, df: float) -> "Uncertainty":
+    def from_draws(draws: Floats, df: float, percentile: bool) -> "Uncertainty":
         """Return the distribution of bootstrap `draws`, of shape (B, p, m)."""
         n_boot, _, m = draws.shape
         roots = (draws - draws.mean(axis=0)).T / np.sqrt(n_boot - 1)
-        return Uncertainty(roots, np.ones((m, m)), df, draws)
+        return Uncertainty(roots, np.ones((m, m)), df, draws, percentile)
 
     def covariance(self) -> Floats:
         """Return the joint covariance, ordered by level and then by coefficient."""
@@ -58,40 +65,50 @@ class Uncertainty:
         stacked = self.roots.reshape(m * p, -1)
         return stacked @ stacked.T * np.kron(self.correlation, np.ones((p, p)))
 
-    def std_errors(self, rows: Matrix = None) -> Floats:
-        """Return the standard errors of ``rows @ params``, or of the `params`."""
+    def std_errors(self, rows: Combinations | None = None) -> Floats:
+        """Return the standard errors of the estimates, or of combinations of them."""
         if rows is None:
             return row_norms(self.roots).T
-        blocks = split_rows(rows, self.roots.shape[2])
         return np.column_stack(
             [
-                np.concatenate([row_norms(b @ root) for b in blocks])
-                for root in self.roots
+                np.concatenate(
+                    [row_norms(b @ root) for b in split_rows(r, len(root.T))]
+                )
+                for r, root in zip(rows, self.roots, strict=True)
             ]
         )
 
-    def bounds(
-        self, params: Floats, level: float, rows: Matrix = None, percentile: bool = True
+    def margins(
+        self, params: Floats, level: float, rows: Combinations | None = None
     ) -> Floats:
-        """Return the lower and upper bounds of ``rows @ params``, or of `params`.
+        """Return how far intervals reach below and above `params`, or combinations.
 
-        They are percentiles of the draws, if there are any and `percentile` is
-        set, and otherwise a t multiple of the standard error on either side.
-        The result has shape (2, rows or p, m).
+        They end at percentiles of the draws if `percentile` is set, and otherwise a
+        t multiple of the standard error away. The shape is (2, rows or p, m).
         """
         tails = np.array([1 - level, 1 + level]) / 2
-        if self.draws is None or not percentile:
-            estimates = params if rows is None else rows @ params
-            multiples = stdtrit(self.df, tails)[:, None, None]
-            return estimates + multiples * self.std_errors(rows)
+        if self.draws is None or not self.percentile:
+            return stdtrit(self.df, tails)[:, None, None] * self.std_errors(rows)
+        errors = self.draws - params
         if rows is None:
-            return np.quantile(self.draws, tails, axis=0)
-        blocks = split_rows(rows, len(self.draws))
+            return np.quantile(errors, tails, axis=0)
         by_level = [
-            np.hstack([np.quantile(block @ draws, tails, axis=1) for block in blocks])
-            for draws in self.draws.T
+            np.hstack(
+                [
+                    np.quantile(b @ each, tails, axis=1)
+                    for b in split_rows(r, len(errors))
+                ]
+            )
+            for r, each in zip(rows, errors.T, strict=True)
         ]
         return np.stack(by_level, axis=-1)
+
+    def leading(self, count: int) -> "Uncertainty":
+        """Return the distribution of the first `count` estimates alone."""
+        if count == self.roots.shape[1]:
+            return self
+        draws = None if self.draws is None else self.draws[:, :count]
+        return replace(self, roots=self.roots[:, :count], draws=draws)
 
     def tests(self, params: Floats) -> tuple[Floats, Floats]:
         """Return the statistics and p-values for each coefficient being zero."""
@@ -119,6 +136,20 @@ class Uncertainty:
         if np.abs(np.diag(triangle)).min() < 1e-13:
             return np.nan
         return float(np.sum(np.linalg.solve(triangle, departures / scale) ** 2))
+
+
+def uniform_multiple(draws: Floats, estimates: Floats, level: float) -> float:
+    """Return how many standard errors hold a share `level` of the draws whole.
+
+    Parameters
+    ----------
+    draws : ndarray, shape (B, m)
+        One coefficient's draws at each level of `tau`.
+    estimates : ndarray, shape (m,)
+    level : float
+    """
+    worst = np.abs((draws - estimates) / draws.std(axis=0, ddof=1)).max(axis=1)
+    return float(np.quantile(worst, level))
 
 
 def _short_root(root: Floats) -> Floats:

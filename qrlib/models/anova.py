@@ -8,8 +8,10 @@ from scipy import linalg
 from scipy.special import fdtrc
 
 from qrlib.errors import InputError, shorten
+from qrlib.inference.sample import Sample
 from qrlib.matrices import to_dense
-from qrlib.models.inferential import Inferential
+from qrlib.models.fit import QuantileFit
+from qrlib.models.fit.intervals import inference
 from qrlib.models.summary import format_p_value
 from qrlib.validation import Floats
 
@@ -48,8 +50,8 @@ class WaldTest:
 
 
 def anova(
-    fit: Inferential,
-    other: Inferential | None = None,
+    fit: QuantileFit,
+    other: QuantileFit | None = None,
     *,
     se: str | None = None,
     **options: Any,
@@ -78,7 +80,7 @@ def anova(
     15.56
     """
     for given in (fit, fit if other is None else other):
-        if not isinstance(given, Inferential):
+        if not isinstance(given, QuantileFit):
             raise InputError(
                 "anova needs fits from rq without lasso or noncrossing, but got a "
                 f"{type(given).__name__}."
@@ -93,9 +95,14 @@ def anova(
         raise InputError(
             "se='rank' gives intervals but no covariance to test with. Use se='score'."
         )
-    if se is None and options.get("block") is None:
-        se = fit._anova_se
-    method, found = fit._infer(se, **options)
+    if (
+        se is None
+        and type(fit).__name__ == "RqFit"
+        and not options.keys() & {"block", "n_boot"}
+    ):
+        se = "nid"
+    found = inference(fit, {"se": se, **options})
+    method = found.method
     if found.withheld[within.any(axis=0)].any():
         raise InputError("Cannot test that " + " ".join([f"{null}.", *found.problems]))
     df_num = len(between) * len(within)
@@ -120,7 +127,7 @@ def anova(
     return WaldTest(null, statistic, pvalue, df_num, df_denom, str(method))
 
 
-def _equal_slopes(fit: Inferential) -> tuple[str, Floats, Floats]:
+def _equal_slopes(fit: QuantileFit) -> tuple[str, Floats, Floats]:
     """Return the null hypothesis, and its combinations of levels and of terms."""
     p, m = fit.coef.shape
     if m < 2:
@@ -137,7 +144,7 @@ def _equal_slopes(fit: Inferential) -> tuple[str, Floats, Floats]:
     return null, np.diff(np.eye(m), axis=0), np.eye(p)[1:]
 
 
-def _nested(small: Inferential, large: Inferential) -> tuple[str, Floats, Floats]:
+def _nested(small: QuantileFit, large: QuantileFit) -> tuple[str, Floats, Floats]:
     """Return the null hypothesis, and its combinations of levels and of terms."""
     if set(small.taus) != set(large.taus):
         raise InputError(
@@ -167,13 +174,13 @@ def _nested(small: Inferential, large: Inferential) -> tuple[str, Floats, Floats
     return null, np.eye(len(large.taus)), within
 
 
-def _restrictions(small: Inferential, large: Inferential) -> Floats | None:
+def _restrictions(small: QuantileFit, large: QuantileFit) -> Floats | None:
     """Return the combinations of `large`'s coefficients that `small` sets to zero.
 
     The models are compared by their columns, not their names, so a line is nested
     in a spline. The result is None if `small` is not a special case of `large`.
     """
-    inner, outer = small._sample()[0], large._sample()[0]
+    inner, outer = (Sample(*fit.design.weighted_rows()) for fit in (small, large))
     shared = [
         large.design.columns.index(c)
         for c in small.design.columns
@@ -190,5 +197,5 @@ def _restrictions(small: Inferential, large: Inferential) -> Floats | None:
     return np.linalg.solve(outer.transform.T, linalg.null_space(embedding.T)).T
 
 
-def _levels(fit: Inferential) -> str:
+def _levels(fit: QuantileFit) -> str:
     return shorten([f"{tau:g}" for tau in fit.taus], 9)

@@ -7,7 +7,7 @@ from scipy.special import chdtrc, fdtrc
 
 from qrlib.design import Table, build_design
 from qrlib.errors import InputError
-from qrlib.models.least_squares import Basis, residuals
+from qrlib.solvers.numerics.least_squares import Orthonormal, residuals
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ def bp_test(formula: str, data: Table) -> BreuschPagan:
     (16.82, 0.0049)
     """
     design = build_design(formula, data)
-    Q, n = Basis(design).Q, design.nobs
+    design.require_enough_rows()
+    with design.naming_collinear():
+        Q, n = Orthonormal(design.X).Q, design.nobs
     resid = residuals(Q, design.y)
     constant = residuals(Q, np.ones(n))
     if np.abs(constant).max() > 1e-8:  # the formula has no intercept

@@ -1,17 +1,20 @@
 """Linear quantiles fitted jointly, so that they do not cross at any observed row."""
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from qrlib.design import Design, Table
-from qrlib.models.estimates import EstimatesOnly
-from qrlib.solvers.noncrossing import solve_noncrossing
+from qrlib.design import Design
+from qrlib.inference.estimation import Estimation
+from qrlib.matrices import Matrix
+from qrlib.models.fit import LinearFit
+from qrlib.solvers import Solution, rq_fit
+from qrlib.solvers.blocks import observations
+from qrlib.solvers.noncrossing import Ordering
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.validation import Floats, validate_taus
 
 
-class NoncrossingFit(EstimatesOnly):
+class NoncrossingFit(LinearFit, stored_as="noncrossing"):
     """The fit that ``rq(..., noncrossing=True)`` returns.
 
     Its quantiles are in order at every row of positive weight, and so at every
@@ -19,26 +22,39 @@ class NoncrossingFit(EstimatesOnly):
     """
 
     _title = "Non-crossing quantile regression"
-    _no_inference = (
-        "The constraints tie the levels together, so the standard errors of separate "
-        "fits do not apply. For those, fit without noncrossing=True."
-    )
+    noncrossing = True
 
-    def __init__(self, design: Design, tau: ArrayLike) -> None:
-        taus = validate_taus(tau)
-        order = np.argsort(taus)
-        X, y, weights = design.weighted_rows()
-        with design.naming_collinear(), solver_arithmetic(X):
-            coef, resid = solve_noncrossing(X, y, taus[order], weights)
-        back = np.argsort(order)
-        coef = coef[:, back]
-        super().__init__(design, tau, coef, design.all_resid(coef, resid[:, back]))
+    def _estimation(self) -> Estimation:
+        return _JointEstimation(*self._linear_parts())
 
-    def _predict(self, newdata: Table | None) -> tuple[Floats, pd.Index]:
-        """Keep quantiles that touch from coming out in the wrong order by rounding."""
-        quantiles, index = super()._predict(newdata)
-        order = np.argsort(self.taus)
-        raised = np.empty_like(quantiles)
-        raised[:, order] = np.maximum.accumulate(quantiles[:, order], axis=1)
-        touching = raised - quantiles <= self._rounding(quantiles)
-        return np.where(touching, raised, quantiles), index
+
+class _JointEstimation(Estimation):
+    allows_for = "the constraints between levels"
+
+    def refit(self, weights: Floats) -> Floats:
+        taus = np.array([fit.tau for fit in self.fits])
+        return solve_jointly(self.sample.X, self.sample.y, taus, weights)[0]
+
+
+def fit_noncrossing(design: Design, tau: ArrayLike) -> NoncrossingFit:
+    """Return the fit of least total check loss among those that do not cross."""
+    X, y, weights = design.weighted_rows()
+    with design.naming_collinear():
+        coef, resid = solve_jointly(X, y, validate_taus(tau), weights)
+    return NoncrossingFit(design, tau, coef, resid)
+
+
+def solve_jointly(
+    X: Matrix, y: Floats, taus: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """Return the coefficients and residuals, a column for each of `taus`."""
+    rising = np.sort(taus)
+    apart = rq_fit(X, y, rising, weights=weights)
+    parts = apart.params.T, apart.loss, apart.dual.T, apart.basis.T, apart.resid.T
+    separate = [Solution(*level) for level in zip(*parts, strict=True)]
+    programmes = [observations(X, y, tau, weights) for tau in rising]
+    with solver_arithmetic(X):
+        found = Ordering(len(y), len(taus)).solve(programmes, separate)
+    found = [found[k] for k in rising.searchsorted(taus)]
+    coef = np.column_stack([level.params for level in found])
+    return coef, np.column_stack([level.resid for level in found])

@@ -1,22 +1,26 @@
 """The table of estimates, standard errors, tests and intervals."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from html import escape
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 
-from qrlib.errors import InputError, shorten
-from qrlib.inference.bootstrap import uniform_multiple
-from qrlib.inference.uncertainty import Uncertainty
-from qrlib.validation import Floats, Mask, validate_tau
+from qrlib.errors import InputError, nearest, shorten
+from qrlib.inference.methods import Method
+from qrlib.inference.uncertainty import Uncertainty, uniform_multiple
+from qrlib.storage import Storable
+from qrlib.validation import Floats, Mask
 
 COLUMNS = ("estimate", "std_error", "statistic", "p_value", "lower", "upper")
 _MOST_ROWS = 120
 
 
-class Summary:
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary(Storable, stored_as="summary"):
     """Inference for the coefficients of a fit, at each of its levels.
 
     It prints as text and as HTML. Where the data cannot support an entry, the
@@ -28,7 +32,9 @@ class Summary:
         Indexed by (``tau``, ``term``), with columns ``estimate``, ``std_error``,
         ``statistic``, ``p_value``, ``lower`` and ``upper``. The test is of the
         coefficient being zero. A bound that does not exist is infinite, and so is
-        the standard error beside it.
+        the standard error beside it. A fit without inference has only ``estimate``.
+    title : str
+        The model, in words.
     method : str
         The method, in words.
     level : float
@@ -37,70 +43,46 @@ class Summary:
         What was left out or is doubtful, and why.
     """
 
-    def __init__(
-        self,
-        params: Floats,
-        terms: Sequence[str],
-        taus: Floats,
-        uncertainty: Uncertainty,
-        *,
-        title: str,
-        method: str,
-        level: float = 0.95,
-        percentile: bool = True,
-        withheld: Mask | None = None,
-        notes: Sequence[str] = (),
-    ) -> None:
-        self.title, self.method = title, method
-        self.level = validate_tau(level, "level")
-        self._uncertainty = uncertainty
-        errors = uncertainty.std_errors()
-        bounds = uncertainty.bounds(params, self.level, percentile=percentile)
-        values = np.stack([params, errors, *uncertainty.tests(params), *bounds])
+    table: pd.DataFrame
+    title: str
+    method: str = ""
+    level: float = 0.95
+    notes: tuple[str, ...] = ()
+    _test_name: str = ""
+    _appendix: pd.DataFrame | None = None
+    _uncertainty: Uncertainty | None = None
+    _stored = ("table", "title", "method", "level", "notes", "_test_name", "_appendix")
 
-        withheld = np.zeros(params.shape, dtype=bool) if withheld is None else withheld
-        degenerate = ~withheld & ~((errors > 0) & (bounds[0] < bounds[1]))
-        values[1:, withheld | degenerate] = np.nan
-        open_ended = np.isinf(values[4]) | np.isinf(values[5])
-        values[1, open_ended] = np.inf
-        index = pd.MultiIndex(
-            [taus, terms],
-            np.indices(params.T.shape).reshape(2, -1),
-            names=["tau", "term"],
-        )
-        self.table = pd.DataFrame(values.T.reshape(len(index), -1), index, COLUMNS)
-
-        def naming(cells: Mask) -> str:
-            found = np.argwhere(cells.T)
-            return shorten([f"{terms[j]} at tau = {taus[k]:g}" for k, j in found], 3)
-
-        self.notes = tuple(notes)
-        if degenerate.any():
-            self.notes += (
-                f"No interval for {naming(degenerate)}: the estimate does not vary, "
-                "as when the response is tied at the quantile.",
-            )
-        if open_ended.any():
-            self.notes += (
-                f"The data cannot bound {naming(open_ended)}: there are too few "
-                "points in the tail, or too few clusters.",
-            )
+    @property
+    def has_errors(self) -> bool:
+        """Whether the table has more than the estimates."""
+        return "std_error" in self.table
 
     @cached_property
     def cov(self) -> pd.DataFrame:
         """The joint covariance of all coefficients at all levels."""
-        covariance = self._uncertainty.covariance()
+        covariance = self._distribution().covariance()
         missing = ~np.isfinite(self.table["std_error"].to_numpy())
         covariance[missing] = covariance[:, missing] = np.nan
         return pd.DataFrame(covariance, self.table.index, self.table.index)
 
     @cached_property
     def draws(self) -> pd.DataFrame:
-        """The bootstrap's estimates: a row a resample, a column a (tau, term)."""
-        draws = self._uncertainty.draws
+        """The bootstrap's estimates, a row a resample and a column a (tau, term)."""
+        draws = self._distribution().draws
         if draws is None:
             raise InputError(f"{self.method} makes no draws. Pass se='boot'.")
         return pd.DataFrame(draws.mT.reshape(len(draws), -1), columns=self.table.index)
+
+    def _distribution(self) -> Uncertainty:
+        if not self.has_errors:
+            raise InputError(" ".join(self.notes))
+        if self._uncertainty is None:
+            raise InputError(
+                "A stored fit keeps the table of its summary, but no covariance or "
+                "draws. Fit the model again."
+            )
+        return self._uncertainty
 
     def uniform_band(self, term: str) -> pd.DataFrame:
         """Return a band that holds one coefficient at all the fitted levels at once.
@@ -115,25 +97,62 @@ class Summary:
             Indexed by ``tau``, with columns ``estimate``, ``lower`` and ``upper``.
         """
         rows = self.select(term)
+        draws = self.draws.xs(term, axis=1, level="term").to_numpy()
         known = rows["std_error"].notna().to_numpy()
-        draws = self.draws.xs(term, axis=1, level="term").to_numpy()[:, known]
         estimate, margin = rows["estimate"], rows["std_error"]
         if known.any():
             centre = estimate.to_numpy()[known]
-            margin = margin * uniform_multiple(draws, centre, self.level)
+            margin = margin * uniform_multiple(draws[:, known], centre, self.level)
         return rows[["estimate"]].assign(
             lower=estimate - margin, upper=estimate + margin
         )
 
     def select(self, term: str) -> pd.DataFrame:
-        """Return the rows of the table for one coefficient, indexed by ``tau``."""
-        terms = self.table.index.unique("term").tolist()
-        if term not in terms:
-            raise InputError(f"There is no term {term!r}, only {shorten(terms, 12)}.")
+        """Return the rows of the table for one coefficient.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``tau``.
+        """
+        require_term(term, self.table.index.unique("term").tolist())
         return self.table.xs(term, level="term")
 
-    def _heading(self) -> list[str]:
-        return [self.title, f"{100 * self.level:g}% intervals; method: {self.method}"]
+    def __repr__(self) -> str:
+        if not self.has_errors:
+            return self._estimates_as_text()
+        cells, footer = self._cells()
+        with pd.option_context("display.max_colwidth", None):
+            table = [line.rstrip() for line in cells.to_string().splitlines()]
+        parts = [[self.title, self._method_line()], table, footer]
+        if self._appendix is not None:
+            parts.append([self.format_appendix(self._appendix).to_string()])
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    def _repr_html_(self) -> str:
+        if not self.has_errors:
+            return f"<pre>{escape(self._estimates_as_text())}</pre>"
+        cells, footer = self._cells()
+        parts = [
+            f"<p><strong>{escape(self.title)}</strong><br>",
+            f"{escape(self._method_line())}</p>{_html(cells)}",
+            *(f"<p><small>{escape(line)}</small></p>" for line in footer),
+        ]
+        if self._appendix is not None:
+            parts.append(f"<br>{_html(self.format_appendix(self._appendix))}")
+        # The classes keep MathJax from reading a name with dollar signs as maths.
+        classes = "qrlib-summary tex2jax_ignore mathjax_ignore"
+        return f'<div class="{classes}">{"".join(parts)}</div>'
+
+    def _method_line(self) -> str:
+        return f"{100 * self.level:g}% intervals; method: {self.method}"
+
+    def _estimates_as_text(self) -> str:
+        parts = [self.title, *(fill(f"Note: {note}", 79) for note in self.notes)]
+        if self.table["estimate"].any():
+            wide = self.table["estimate"].unstack("tau", sort=False)
+            parts.insert(1, format_table(wide[wide.any(axis=1)]))
+        return "\n\n".join(parts)
 
     def _cells(self) -> tuple[pd.DataFrame, list[str]]:
         """Return the table as text, and the lines that go under it."""
@@ -141,32 +160,101 @@ class Summary:
         cells = shown.map(_number)
         cells["statistic"] = shown["statistic"].map(lambda t: _number(t, ".2f"))
         cells["p_value"] = shown["p_value"].map(format_p_value)
-        cells = cells.rename(index="{:g}".format, level="tau")
         hidden = len(self.table) - len(shown)
         more = [f"{hidden:,} more rows are in .table."] if hidden else []
-        test = self._uncertainty.test_name
-        if test and shown["statistic"].notna().any():
+        if self._test_name and shown["statistic"].notna().any():
             more.append(
-                f"The statistic is the {test} test's, not estimate / std_error."
+                f"The statistic is the {self._test_name} test's, not estimate / "
+                "std_error."
             )
-        return cells, more + [f"Note: {note}" for note in self.notes]
+        return _short_levels(cells), more + [f"Note: {note}" for note in self.notes]
 
-    def __repr__(self) -> str:
-        cells, footer = self._cells()
-        with pd.option_context("display.max_colwidth", None):
-            table = [line.rstrip() for line in cells.to_string().splitlines()]
-        return "\n".join([*self._heading(), "", *table, *[""] * bool(footer), *footer])
+    @staticmethod
+    def format_appendix(table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table indexed by (``tau``, ``term``) with its floats as text."""
+        floats = table.select_dtypes(float)
+        return _short_levels(table.assign(**floats.map("{:.4g}".format)))
 
-    def _repr_html_(self) -> str:
-        cells, footer = self._cells()
-        title, method = map(escape, self._heading())
-        table = cells.reset_index().to_html(index=False, border=0)
-        notes = "".join(f"<p><small>{escape(line)}</small></p>" for line in footer)
-        # The classes keep MathJax from reading a name with dollar signs as maths.
-        return (
-            '<div class="qrlib-summary tex2jax_ignore mathjax_ignore">'
-            f"<p><strong>{title}</strong><br>{method}</p>{table}{notes}</div>"
+
+def tabulate(
+    estimates: Floats,
+    terms: Sequence[str],
+    levels: pd.Index,
+    uncertainty: Uncertainty,
+    method: Method,
+    *,
+    title: str,
+    withheld: Mask,
+    notes: Sequence[str],
+    appendix: pd.DataFrame | None = None,
+) -> Summary:
+    """Return the summary of `estimates`, which have a column for each level."""
+    errors = uncertainty.std_errors()
+    bounds = estimates + uncertainty.margins(estimates, method.level)
+    values = np.stack([estimates, errors, *uncertainty.tests(estimates), *bounds])
+    degenerate = ~withheld & ~((errors > 0) & (bounds[0] < bounds[1]))
+    values[1:, withheld | degenerate] = np.nan
+    open_ended = np.isinf(values[4]) | np.isinf(values[5])
+    values[1, open_ended] = np.inf
+
+    def naming(cells: Mask) -> str:
+        found = np.argwhere(cells.T)
+        return shorten([f"{terms[j]} at tau = {levels[k]:g}" for k, j in found], 3)
+
+    notes = list(notes)
+    if degenerate.any():
+        notes.append(
+            f"No interval for {naming(degenerate)}: the estimate does not vary, "
+            "as when the response is tied at the quantile."
         )
+    if open_ended.any():
+        notes.append(
+            f"The data cannot bound {naming(open_ended)}: there are too few "
+            "points in the tail, or too few clusters."
+        )
+    index = level_term_index(levels, terms)
+    return Summary(
+        pd.DataFrame(values.T.reshape(len(index), -1), index, COLUMNS),
+        title,
+        str(method),
+        method.level,
+        tuple(notes),
+        uncertainty.test_name,
+        appendix,
+        uncertainty,
+    )
+
+
+def estimates_alone(
+    estimates: Floats, terms: Sequence[str], levels: pd.Index, title: str, reason: str
+) -> Summary:
+    """Return a summary with no standard errors or p-values, and the reason why."""
+    index = level_term_index(levels, terms)
+    table = pd.DataFrame({"estimate": estimates.T.ravel()}, index)
+    return Summary(table, title, notes=(reason,))
+
+
+def level_term_index(levels: pd.Index, terms: Sequence[str]) -> pd.MultiIndex:
+    """Return every (``tau``, ``term``) pair, in the order given."""
+    codes = np.indices((len(levels), len(terms))).reshape(2, -1)
+    return pd.MultiIndex([levels, terms], codes, names=["tau", "term"])
+
+
+def require_term(term: str, terms: Sequence[str]) -> None:
+    """Raise unless `term` is one of `terms`."""
+    if term not in terms:
+        raise InputError(
+            f"There is no term {term!r}, only {shorten(terms, 12)}."
+            + nearest(term, terms)
+        )
+
+
+def format_table(table: pd.Series | pd.DataFrame) -> str:
+    """Return coefficients as text, to six significant digits."""
+    frame = pd.DataFrame(table).rename_axis(index=None)
+    return frame.to_string(
+        float_format="{:.6g}".format, header=table.ndim > 1, max_rows=40, max_cols=11
+    )
 
 
 def format_p_value(value: float) -> str:
@@ -184,3 +272,13 @@ def _number(value: float, style: str = ".5g") -> str:
     if np.isfinite(value):
         return format(value + 0.0, style)
     return "-" if np.isnan(value) else "unbounded"
+
+
+def _short_levels(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename(
+        index=lambda tau: tau if isinstance(tau, str) else f"{tau:g}", level="tau"
+    )
+
+
+def _html(cells: pd.DataFrame) -> str:
+    return cells.reset_index().to_html(index=False, border=0)

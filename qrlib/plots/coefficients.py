@@ -79,7 +79,7 @@ def plot_coefficient(
     legend : bool
     """
     taus = table.index.to_numpy()
-    bands = [(table, 0.3, f"{100 * level:g}% interval")]
+    bands = [(table, 0.3, f"{100 * level:g}% interval")] * ("lower" in table)
     if uniform is not None:
         bands.append((uniform, 0.13, f"{100 * level:g}% uniform band"))
     line = np.nan if least_squares is None else least_squares

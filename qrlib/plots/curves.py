@@ -51,14 +51,13 @@ def plot_curves(
     curves: Floats,
     taus: ArrayLike,
     *,
-    points: tuple[ArrayLike, ArrayLike] | None = None,
     ax: Axes | None = None,
     xlabel: str = "",
     ylabel: str = "",
     legend: bool = True,
     **style: Any,
 ) -> Axes:
-    """Draw one curve for each level, over the data if they are given.
+    """Draw one curve for each level.
 
     Parameters
     ----------
@@ -68,8 +67,6 @@ def plot_curves(
         One row for each `x` and one column for each level.
     taus : array_like
         The levels.
-    points : pair of array_like, optional
-        The observations, drawn in grey behind the curves.
     ax : Axes, optional
         Where to draw; a new figure by default.
     xlabel, ylabel : str
@@ -94,19 +91,23 @@ def plot_curves(
         label = f"τ = {levels[j]:g}" if j in listed else None
         line: Any = {"color": tau_colour(levels[j]), "label": label} | style
         ax.plot(x, curves[:, j], **line)
-    if points is not None:
-        crowd = np.size(points[0])
-        ax.scatter(
-            *points,
-            s=14 if crowd < 1000 else 7,
-            color="0.5",
-            alpha=0.5 if crowd < 1000 else 0.3,
-            linewidths=0,
-            rasterized=crowd > 5000,
-        )
     ax.set(xlabel=xlabel, ylabel=ylabel)
     if legend and len(levels) > 5:
         ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     elif legend:
         ax.legend()
     return ax
+
+
+def plot_points(ax: Axes, x: ArrayLike, y: ArrayLike) -> None:
+    """Draw observations in grey behind the curves, the fainter the more there are."""
+    crowd = np.size(x)
+    ax.scatter(
+        x,
+        y,
+        s=14 if crowd < 1000 else 7,
+        color="0.5",
+        alpha=0.5 if crowd < 1000 else 0.3,
+        linewidths=0,
+        rasterized=crowd > 5000,
+    )

@@ -1,97 +1,179 @@
 """Fit several levels at once, so that their quantiles are in order at every row.
 
 The joint programme has a block of coefficients for each level, every row once for
-each level, and a constraint for each row and each pair of neighbouring levels. Few
-of these matter. So we start from the separate fits and solve a smaller programme:
+each level, and a constraint for each observation and each pair of neighbouring levels.
+Few of these matter. So we start from the separate fits and solve a smaller programme:
 
 * a constraint costs nothing until it is broken; then it becomes a row with a fine,
   which rises each time that it is broken again;
-* the rows well above a level's fit are merged into their average, and so are those
-  well below. That leaves their loss as it is while they stay on their side, and
+* the observations well above a level's fit are merged into their average, and so are
+  those well below. That leaves their loss as it is while they stay on their side, and
   can only lower it otherwise.
 
 The small programme is thus a relaxation. Its optimum is the true one as soon as it
 breaks no constraint and no merged row has changed sides.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
 from qrlib.errors import SolverError
-from qrlib.matrices import Matrix
-from qrlib.solvers import rq_fit, solve
-from qrlib.solvers.numerics.conditioning import condition
+from qrlib.solvers import Solution, solve
+from qrlib.solvers.blocks import Block, at_most_zero, stack
+from qrlib.solvers.numerics.conditioning import Conditioned, condition
 from qrlib.solvers.programme import EPS
-from qrlib.validation import Floats
+from qrlib.validation import Floats, Indices, Mask
 
+# Tolerance: a crossing within this many rounding errors of a fitted value is none.
+_ROUNDING = 16 * EPS
+
+# Tuning, on which only the time depends.
 _MAX_ROUNDS = 200
+_FINE_GROWTH = 4
+_NEW_CONSTRAINTS = 5  # a round, for each coefficient and each pair of levels
 
 
-def solve_noncrossing(
-    X: Matrix, y: Floats, taus: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """Return the coefficients and residuals with the least total loss and no crossing.
+class Ordering:
+    """The constraints that keep `m` rising levels in order at `n` observations.
 
-    Parameters
-    ----------
-    X, y : ndarray
-        The design, dense or sparse, and the response.
-    taus : ndarray
-        The levels, in increasing order.
-    weights : ndarray
-        A positive weight for each row.
+    It remembers which of them mattered, so a model that adds columns and solves
+    again does not have to find those anew.
     """
-    separate = rq_fit(X, y, taus, weights=weights)
-    safe = condition(X)
-    Z, (n, p) = safe.X, X.shape
-    coef, resid = safe.from_original(separate.params), separate.resid.copy()
-    side = _sides(Z, safe.root, resid)
-    np.put_along_axis(side, separate.basis, 0, axis=0)
-    fines = np.zeros((n, len(taus) - 1))
-    held = np.zeros(fines.shape, dtype=bool)  # constraints that the solver says hold
-    moved = np.zeros(len(taus), dtype=bool)
 
-    for _ in range(_MAX_ROUNDS):
-        rounding = 16 * EPS * (abs(Z) @ np.abs(coef))
-        gaps = Z @ np.diff(coef) + rounding[:, 1:] + rounding[:, :-1]
-        broken, strayed = (gaps < 0) & ~held, side * resid < 0
-        stale = strayed.sum(axis=0) > 0
-        stale[1:] |= broken.any(axis=0)
-        if not stale.any():
-            return np.where(moved, safe.to_original(coef), separate.params), resid
-        side[strayed] = 0
-        fines[broken] *= 4
-        fines[_some_of(broken & (fines == 0), gaps, 5 * p)] = weights.mean()
-        # Levels that no fine links are separate problems.
-        cuts = np.flatnonzero(~fines.any(axis=0)) + 1
-        for run in np.split(np.arange(len(taus)), cuts):
-            if stale[run].any():
-                pairs, moved[run] = run[:-1], True
-                coef[:, run], resid[:, run], held[:, pairs] = _solve_run(
-                    Z,
-                    y,
-                    weights,
-                    taus[run],
-                    side[:, run],
-                    fines[:, pairs],
-                    coef[:, run],
-                )
-    raise SolverError("The joint fit did not settle. Try fewer levels, or rearranging.")
+    def __init__(self, n: int, m: int) -> None:
+        self.fines = np.zeros((n, m - 1))
+
+    def solve(
+        self, programmes: Sequence[Block], separate: Sequence[Solution]
+    ) -> list[Solution]:
+        """Return the fits of least total cost that do not cross.
+
+        Parameters
+        ----------
+        programmes : sequence of Block
+            One for each level. Each starts with the same `n` observations; their
+            columns may differ, and penalties or constraints may follow.
+        separate : sequence of Solution
+            The optimum of each programme by itself.
+
+        Returns
+        -------
+        list of Solution
+            An observation's dual includes the multipliers of its constraints. So it
+            prices a new column, as that of a separate fit does.
+        """
+        n, fines = len(self.fines), self.fines
+        matrices = {id(programme.X): programme.X for programme in programmes}
+        safe = {key: condition(X) for key, X in matrices.items()}
+        levels = [
+            _Level(programme, safe[id(programme.X)], found, n)
+            for programme, found in zip(programmes, separate, strict=True)
+        ]
+        held = np.zeros(fines.shape, dtype=bool)  # the solver says that these hold
+        for round_ in range(_MAX_ROUNDS):
+            fitted, rounding = np.transpose(
+                [each.fitted() for each in levels], (1, 2, 0)
+            )
+            gaps = np.diff(fitted) + rounding[:, 1:] + rounding[:, :-1]
+            broken = (gaps < 0) & ~held
+            stale = np.array([level.release_strays() for level in levels])
+            stale[1:] |= broken.any(axis=0)
+            if not stale.any():
+                return [level.solution() for level in levels]
+            if round_ > 0:
+                fines[broken] *= _FINE_GROWTH
+            most = _NEW_CONSTRAINTS * len(levels[0].coef)
+            fines[_some_of(broken & (fines == 0), gaps, most)] = levels[
+                0
+            ].weights.mean()
+            # Levels that no fine links are separate problems.
+            cuts = np.flatnonzero(~fines.any(axis=0)) + 1
+            for run in np.split(np.arange(len(levels)), cuts):
+                if stale[run].any():
+                    linked = [levels[k] for k in run]
+                    held[:, run[:-1]] = _solve_linked(linked, fines[:, run[:-1]])
+        raise SolverError(
+            "The joint fit did not settle. Try fewer levels, or rearranging."
+        )
 
 
-def _sides(Z: Matrix, root: Floats | None, resid: Floats) -> Floats:
-    """Return the side of each level's fit that a row lies on, or 0 if it is near."""
-    n, p = Z.shape
-    distance = np.abs(resid)
-    if root is not None:  # a fit moves most at the rows of high leverage
-        reach = np.linalg.norm(Z @ np.linalg.inv(root), axis=1, keepdims=True)
-        distance /= reach + 1e-9
-    side, near = np.sign(resid), min(n - 1, 2 * p + int(np.sqrt(n * p)))
-    np.put_along_axis(side, distance.argpartition(near, axis=0)[:near], 0, axis=0)
-    return side
+class _Level:
+    """One level's programme in safe coordinates, and its fit so far.
+
+    `side` is 1 or -1 for an observation that is merged with those above or below.
+    """
+
+    def __init__(
+        self, whole: Block, safe: Conditioned, found: Solution, n: int
+    ) -> None:
+        self.whole, self.safe, self.n = whole._replace(X=safe.X), safe, n
+        self.separate, self.has_moved = found, False
+        self.Z = safe.X[:n]
+        self.sizes = abs(self.Z)
+        self.weights = (whole.above + whole.below)[:n]
+        self.coef = safe.from_original(found.params)
+        self.resid, self.dual = found.resid.copy(), found.dual.copy()
+        self.side = np.sign(self.resid)
+        self.side[n:] = self.side[found.basis] = self.side[self._nearest()] = 0
+
+    def _nearest(self) -> Indices:
+        (n, p), distance = self.Z.shape, np.abs(self.resid[: self.n])
+        if self.safe.root is not None:  # a fit moves most at rows of high leverage
+            whitened = self.Z @ np.linalg.inv(self.safe.root)
+            distance /= np.linalg.norm(whitened, axis=1) + EPS
+        count = min(n - 1, 2 * p + int(np.sqrt(n * p)))
+        return distance.argpartition(count)[:count]
+
+    def fitted(self) -> tuple[Floats, Floats]:
+        """Return the fitted value of each observation, and its rounding error."""
+        return self.Z @ self.coef, _ROUNDING * (self.sizes @ np.abs(self.coef))
+
+    def release_strays(self) -> bool:
+        """Stop merging the rows that have changed sides, and say if there were any."""
+        strayed = self.side * self.resid < 0
+        self.side[strayed] = 0
+        return bool(strayed.any())
+
+    def _shares(self) -> Floats:
+        """Return each row's share of the merged row above, and of the one below."""
+        merged = np.array([self.side > 0, self.side < 0], dtype=float)
+        merged[:, : self.n] *= self.weights
+        merged = merged[merged.any(axis=1)]
+        return merged / merged.sum(axis=1, keepdims=True)
+
+    def relaxed(self) -> Block:
+        """Return the rows that are kept, and after them the merged ones."""
+        (X, y, above, below), n = self.whole, self.n
+        kept, shares = self.side == 0, self._shares()
+        members = shares[:, :n] > 0
+        merged = Block(shares @ X, shares @ y, members @ above[:n], members @ below[:n])
+        return stack([Block(X[kept], y[kept], above[kept], below[kept]), merged])
+
+    def preference(self) -> Floats:
+        """Return the direction in which the lowest of several optimal fits lies."""
+        return self.weights @ self.Z
+
+    def move_to(self, coef: Floats, resid: Floats, dual: Floats) -> None:
+        """Take the solution of the `relaxed` rows."""
+        kept = self.side == 0
+        count = np.count_nonzero(kept)
+        self.coef, self.has_moved = coef, True
+        self.resid = self.whole.y - self.whole.X @ coef
+        self.dual = dual[count:] @ self._shares()
+        self.resid[kept], self.dual[kept] = resid[:count], dual[:count]
+
+    def solution(self) -> Solution:
+        """Return the fit in the programme's own coordinates."""
+        if not self.has_moved:
+            return self.separate
+        params, loss = self.safe.to_original(self.coef), self.whole.cost(self.resid)
+        on_fit = np.flatnonzero(self.resid == 0)
+        return Solution(params, loss, self.dual, on_fit, self.resid)
 
 
-def _some_of(broken: np.ndarray, gaps: Floats, most: int) -> np.ndarray:
+def _some_of(broken: Mask, gaps: Floats, most: int) -> Mask:
     """Return, for each pair of levels, broken rows from the worst to the mildest."""
     chosen = np.zeros_like(broken)
     for pair in np.flatnonzero(broken.any(axis=0)):
@@ -102,48 +184,30 @@ def _some_of(broken: np.ndarray, gaps: Floats, most: int) -> np.ndarray:
     return chosen
 
 
-def _solve_run(
-    Z: Matrix,
-    y: Floats,
-    weights: Floats,
-    taus: Floats,
-    side: Floats,
-    fines: Floats,
-    start: Floats,
-) -> tuple[Floats, Floats, np.ndarray]:
-    """Solve the relaxation for linked levels; also say which fined constraints hold."""
-    m, fined = len(taus), fines.T > 0
-    blocks, responses, above, below = [], [], [], []
-    for tau, sides in zip(taus, side.T, strict=True):
-        kept = sides == 0
-        merged = np.array([weights * (sides > 0), weights * (sides < 0)])
-        merged = merged[merged.any(axis=1)]
-        totals = merged.sum(axis=1)
-        merged /= totals[:, None]
-        blocks += [sparse.vstack([sparse.csr_array(b) for b in (Z[kept], merged @ Z)])]
-        responses.append(np.concatenate([y[kept], merged @ y]))
-        above.append(tau * np.concatenate([weights[kept], totals]))
-        below.append((1 - tau) * np.concatenate([weights[kept], totals]))
-    # A constraint's residual is the upper quantile less the lower, and is fined if < 0.
-    constraints = [
-        sparse.kron(np.eye(1, m, k) - np.eye(1, m, k + 1), Z[fined[k]], "csr")
-        for k in range(m - 1)
-    ]
-    rows = sparse.csr_array(sparse.vstack([sparse.block_diag(blocks), *constraints]))
-    rows.eliminate_zeros()
-    zeros = np.zeros(fined.sum())
-    found = solve(
-        rows,
-        np.concatenate([*responses, zeros]),
-        np.concatenate([*above, zeros]),
-        np.concatenate([*below, fines.T[fined]]),
-        start=start.T.ravel(),
-    )
-    coef = found.params.reshape(m, -1).T
-    resid = y[:, None] - Z @ coef
-    *pieces, gaps = np.split(found.resid, np.cumsum([len(r) for r in responses]))
-    for k, kept in enumerate(side.T == 0):
-        resid[kept, k] = pieces[k][: kept.sum()]  # these have their exact zeros
-    held = fined.copy()
-    held[fined] = gaps >= 0
-    return coef, resid, held.T
+def _solve_linked(levels: Sequence[_Level], fines: Floats) -> Mask:
+    """Move linked levels to the relaxation's optimum; say which constraints hold."""
+    blocks, fined = [level.relaxed() for level in levels], fines.T > 0
+    _, *vectors = zip(*blocks, strict=True)
+    own = sparse.block_diag([sparse.csr_array(block.X) for block in blocks], "csr")
+    # A constraint's row gives the lower quantile less the upper.
+    differences = [[None] * len(levels) for _ in fined]
+    for k, rows in enumerate(fined):
+        lower, upper = (sparse.csr_array(level.Z[rows]) for level in levels[k : k + 2])
+        differences[k][k : k + 2] = lower, -upper
+    parts = [Block(own, *map(np.concatenate, vectors))]
+    if differences:
+        parts.append(at_most_zero(sparse.block_array(differences), fines.T[fined]))
+    found = solve(*stack(parts), start=np.concatenate([each.coef for each in levels]))
+
+    row_ends = np.cumsum([len(block.y) for block in blocks])
+    *resids, gaps = np.split(found.resid, row_ends)
+    *duals, multipliers = np.split(found.dual, row_ends)
+    coefs = np.split(found.params, np.cumsum([len(level.coef) for level in levels]))
+    for level, *solved in zip(levels, coefs, resids, duals, strict=False):
+        level.move_to(*solved)
+    held, shadow = fined.copy(), np.zeros(fined.shape)
+    held[fined], shadow[fined] = gaps >= 0, multipliers
+    for k, prices in enumerate(shadow):
+        levels[k].dual[: len(prices)] += prices
+        levels[k + 1].dual[: len(prices)] -= prices
+    return held.T

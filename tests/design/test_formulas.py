@@ -137,7 +137,7 @@ def test_smooth_terms_are_split_off(clean):
     formula = "y ~ qss(log(`größe m`), lam=2 * 5) + h + qss(x, constraint='convex')"
     design = build_design(formula, data, smooth=True)
     assert design.columns == ("Intercept", "h[T.v]")
-    assert [tuple(term) for term in design.smooths] == [
+    assert [(term.name, term.variable, term.options) for term in design.smooths] == [
         ("qss(log(größe m))", "log(größe m)", {"lam": 10}),
         ("qss(x)", "x", {"constraint": "convex"}),
     ]

@@ -8,9 +8,11 @@ from scipy import sparse, stats
 from scipy.optimize import linprog
 
 import qrlib as qr
-from qrlib.inference.methods import Method, infer
+from qrlib.inference.estimation import infer
+from qrlib.inference.methods import Method
 from qrlib.inference.sample import Sample
 from qrlib.inference.score import invert_score
+from qrlib.models.rq.inference import RqEstimation
 
 METHODS = ["score", "boot", "rank", "nid", "ker", "iid"]
 
@@ -125,8 +127,9 @@ def test_sparse_and_dense_designs_agree(se):
     for design in (X, sparse.csr_array(X)):
         sample = Sample(design, y, weights)
         fit = sample.quantile(0.4, solution.params, solution.resid)
-        found = infer(sample, [fit], Method(se, n_boot=10), list("abcdefghi"), {})
-        results.append(found.uncertainty.bounds(fit.params[:, None], 0.95, design[:9]))
+        model = RqEstimation(sample, [fit], list("abcdefghi"), {})
+        found = infer(model, Method(se, n_boot=10))
+        results.append(found.uncertainty.margins(found.estimates, 0.95, [design[:9]]))
     assert_allclose(*results, rtol=1e-6)
 
 

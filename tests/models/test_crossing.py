@@ -136,13 +136,13 @@ def test_a_wide_kernel_leaves_one_hump_and_all_the_mass(y):
     assert np.trapezoid(density, at) == pytest.approx(1, abs=1e-7)
 
 
-def test_too_few_levels_are_refused_and_a_guessed_tail_is_flagged():
+def test_too_few_levels_are_refused_and_a_value_beyond_the_data_is_flagged():
     data = sample(50)
     with pytest.raises(qr.InputError, match="at least 2 levels"):
         qr.rq("y ~ x", data).crossings()
     with pytest.raises(qr.InputError, match="at least 3 levels"):
         qr.rq("y ~ x", data, [0.1, 0.9]).density()
-    with pytest.warns(qr.QrlibWarning, match="assumed tail"):
+    with pytest.warns(qr.QrlibWarning, match="extrapolated"):
         qr.rq("y ~ x", data, [0.25, 0.5, 0.75]).cdf(at=100)
 
 

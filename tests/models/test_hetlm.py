@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import qrlib as qr
-from qrlib.models import hetlm
+from qrlib.models.hetlm import solver
 
 
 def sample(n):
@@ -44,7 +44,7 @@ def test_an_offset_does_not_stop_the_rounds_early():
 
 
 def test_it_says_so_when_it_runs_out_of_rounds(monkeypatch):
-    monkeypatch.setattr(hetlm, "_MAX_ROUNDS", 1)
+    monkeypatch.setattr(solver, "MAX_ROUNDS", 1)
     with pytest.warns(qr.QrlibWarning, match="did not converge"):
         fit = qr.hetlm("y ~ x", sample(50))
     assert not fit.converged

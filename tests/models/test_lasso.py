@@ -127,7 +127,10 @@ def test_the_summary_has_no_p_values():
         ({"lasso": [1, 2]}, "positive"),
         ({"lasso": "aic"}, "a number or 'cv'"),
         ({"lasso": "cv"}, "Too few observations"),
-        ({"lasso": 1, "noncrossing": True}, "rearrange"),
+        ({"lasso": 1, "unpenalised": "x7"}, "no term 'x7'"),
+        ({"lasso": "cv", "folds": 1}, "at least 2"),
+        ({"lasso": "cv", "folds": [3] * 8}, "two distinct labels"),
+        ({"unpenalised": "x0"}, "go with a penalty"),
     ],
 )
 def test_bad_options_are_refused(options, message):

@@ -97,8 +97,8 @@ def test_the_summary_lists_the_curves_and_keeps_names_as_text():
     assert summary.table.index.unique("term").tolist() == ["Intercept", "z"]
     assert all(word in repr(summary) for word in ("90%", "qss(<b>)", "convex"))
     assert "<b>" not in summary._repr_html_()
-    with pytest.raises(qr.InputError, match="one method"):
-        fit.summary(se="boot")
+    with pytest.raises(qr.InputError, match="does not allow for penalised"):
+        fit.summary(se="nid")
     with pytest.raises(qr.InputError, match="no qss term 'z'"):
         fit.partial_effect("z")
 

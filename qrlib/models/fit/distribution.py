@@ -1,156 +1,212 @@
 """What the levels of a fit say together: where they cross, and the distribution."""
 
-from functools import cached_property
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from qrlib.design import Design, Table, warn
+from qrlib.design import Table, warn
 from qrlib.distribution import (
+    Tail,
+    Tails,
     cdf_from_quantiles,
-    default_bandwidth,
+    default_bandwidths,
     density_from_quantiles,
+    mirrored,
 )
 from qrlib.errors import InputError
 from qrlib.validation import Floats, as_floats, require_finite, validate_positive
 
+if TYPE_CHECKING:
+    from qrlib.models.fit.base import QuantileFit
 
-class ManyLevels:
-    """The methods of a fit that compare or combine its levels."""
+MANY_LEVELS = np.arange(1, 200) / 200  # for a model that can give any level
+_FEWEST_LEVELS = 3
+_COEFFICIENTS_A_CURVE = 5  # what a smooth term counts as, for the default bandwidth
+_MOST_TAIL_ROWS = 50_000  # the tails are estimated from at most this many rows
 
-    design: Design
-    taus: Floats
 
-    def _predict(self, newdata: Table | None) -> tuple[Floats, pd.Index]:
-        raise NotImplementedError
+def crossings(self: QuantileFit, newdata: Table | None = None) -> pd.DataFrame:
+    """Return the places where a level's quantile lies below that of the one before.
 
-    def _in_order(self, newdata: Table | None, least: int) -> tuple[Any, Any, Any]:
-        """Return the levels in increasing order, their quantiles, and row labels."""
-        if len(self.taus) < least:
-            raise InputError(
-                f"This needs at least {least} levels; the fit has {len(self.taus)}. "
-                "Fit many, such as tau=np.arange(1, 100) / 100."
-            )
-        order = np.argsort(self.taus)
-        quantiles, index = self._predict(newdata)
-        return self.taus[order], quantiles[:, order], index
+    Parameters
+    ----------
+    newdata : DataFrame or dict, optional
+        Where to look; by default at the rows of the fit.
 
-    @cached_property
-    def _spread(self) -> float:
-        distances = np.abs(self.design.y - np.median(self.design.y))
-        return float(np.median(distances) or distances.mean())
+    Returns
+    -------
+    DataFrame
+        A line for each row and each pair of neighbouring levels that cross there,
+        under the row's label: the covariates, ``lower_tau``, ``upper_tau``, and
+        the ``gap`` by which they are out of order. Empty if none cross.
+    """
+    taus, quantiles, index = _by_rising_level(self, newdata, least=2)
+    gaps = -np.diff(quantiles)
+    rows, pairs = np.nonzero(gaps > _rounding(self, quantiles[:, 1:]))
+    found = pd.DataFrame(
+        {"lower_tau": taus[pairs], "upper_tau": taus[pairs + 1]}
+        | {"gap": gaps[rows, pairs]}
+    )
+    where = self.design.covariates(newdata).iloc[rows].reset_index(drop=True)
+    return pd.concat([where, found], axis=1).set_axis(index[rows])
 
-    def _rounding(self, quantiles: Floats) -> Floats:
-        """Return how far apart two quantiles can be, though their curves only touch."""
-        return 1e-9 * self._spread + 1e-14 * np.abs(quantiles)
 
-    def crossings(self, newdata: Table | None = None) -> pd.DataFrame:
-        """Return the places where a level's quantile lies below that of the one before.
+def cdf(
+    self: QuantileFit, newdata: Table | None = None, *, at: ArrayLike | None = None
+) -> pd.Series | pd.DataFrame:
+    """Return the conditional probability of a response of at most `at`.
 
-        Parameters
-        ----------
-        newdata : DataFrame or dict, optional
-            Where to look; by default at the rows of the fit.
+    The quantiles are put in order and joined by straight lines. Beyond the lowest
+    and highest level, the tails are estimated from the observations there.
 
-        Returns
-        -------
-        DataFrame
-            A line for each row and each pair of neighbouring levels that cross there,
-            under the row's label: the covariates, ``lower_tau``, ``upper_tau``, and
-            the ``gap`` by which they are out of order. Empty if none cross.
-        """
-        taus, quantiles, index = self._in_order(newdata, least=2)
-        gaps = -np.diff(quantiles)
-        rows, pairs = np.nonzero(gaps > self._rounding(quantiles[:, 1:]))
-        found = pd.DataFrame(
-            {"lower_tau": taus[pairs], "upper_tau": taus[pairs + 1]}
-            | {"gap": gaps[rows, pairs]}
+    Parameters
+    ----------
+    newdata : DataFrame or dict, optional
+        The covariates; by default those of the fit.
+    at : float or sequence of float, optional
+        Values of the response column: after ``log(y) ~``, of ``y``. By default each
+        row's own, which gives numbers uniform from 0 to 1 if the model is right.
+
+    Returns
+    -------
+    Series or DataFrame
+        A row for each row, and for a sequence a column for each value.
+    """
+    taus, quantiles, index = sorted_quantiles(self, newdata)
+    scale = self.design.response_scale
+    if at is None:
+        rows = self.design.encode(newdata, response=True)
+        values = rows.expand(rows.y[:, None])
+    else:
+        values = (_values(at) if scale is None else scale.forward(_values(at)))[None]
+        _warn_beyond_the_data(self._tails, values, quantiles, taus)
+    result = cdf_from_quantiles(values, quantiles, taus, self._tails)
+    result[np.isnan(quantiles[:, :1]) | np.isnan(values)] = np.nan
+    if scale is not None and scale.sign < 0:
+        result = 1 - result
+    return _by_value(self, result, index, at)
+
+
+def density(
+    self: QuantileFit,
+    newdata: Table | None = None,
+    *,
+    at: ArrayLike | None = None,
+    bandwidth: float | None = None,
+) -> pd.Series | pd.DataFrame:
+    """Return the conditional density of the response: the smoothed slope of `cdf`.
+
+    Parameters
+    ----------
+    newdata : DataFrame or dict, optional
+        The covariates; by default those of the fit.
+    at : float or sequence of float, optional
+        Values of the response column, as in `cdf`; by default 200 that cover the
+        distributions.
+    bandwidth : float, optional
+        The standard deviation of the normal kernel, on the scale of the formula's
+        left side. By default Silverman's rule, from each row's interquartile range
+        and the number of observations for each coefficient.
+
+    Returns
+    -------
+    Series or DataFrame
+        A row for each row, and for a sequence a column for each value.
+    """
+    taus, quantiles, index = sorted_quantiles(self, newdata)
+    design, scale = self.design, self.design.response_scale
+    if bandwidth is not None:
+        widths = np.full(len(quantiles), validate_positive(bandwidth, "bandwidth"))
+    elif (flat := np.ptp(quantiles, axis=1) <= _rounding(self, quantiles[:, 0])).any():
+        raise InputError(
+            f"Every quantile of a row is {quantiles[flat][0, 0]:g}, so it has no "
+            "density. Use cdf(), or pass a bandwidth."
         )
-        where = self.design.covariates(newdata).iloc[rows].reset_index(drop=True)
-        return pd.concat([where, found], axis=1).set_axis(index[rows])
+    else:
+        count = len(design.columns) + _COEFFICIENTS_A_CURVE * len(design.smooths)
+        widths = default_bandwidths(quantiles, taus, max(design.nobs / count, 10))
+    if at is None:
+        known = quantiles[np.isfinite(quantiles)]
+        low, high = (known.min(), known.max()) if known.size else (0, 1)
+        ends = np.array([low - (high - low) / 4, high + (high - low) / 4])
+        low, high = ends if scale is None else np.sort(scale.inverse(ends))
+        at = np.linspace(low, high, 200)
+    values = _values(at) if scale is None else scale.forward(_values(at))
+    result = density_from_quantiles(values[None], quantiles, taus, self._tails, widths)
+    if scale is not None:
+        result *= scale.slope(_values(at))
+    return _by_value(self, result, index, at)
 
-    def cdf(self, newdata: Table | None = None, *, at: ArrayLike | None = None) -> Any:
-        """Return the conditional probability of a response of at most `at`.
 
-        The quantiles are put in order and joined by straight lines. Beyond the
-        lowest and highest level the tails are taken to be exponential.
+def estimate_tails(fit: QuantileFit) -> Tails:
+    """Return the lower and the upper tail, from the rows of the fit."""
+    if len(fit._for_distribution().taus) < _FEWEST_LEVELS:
+        return None, None
+    design = fit.design
+    _, y, weights = design.weighted_rows()
+    rows = np.arange(len(design.y))[design.counted]
+    some = slice(None, None, len(y) // _MOST_TAIL_ROWS + 1)
+    y, weights = y[some], weights[some]
+    source = fit._for_distribution()
+    taus = np.sort(source.taus)
+    quantiles = np.sort(source._quantiles(design.take(rows[some])))
+    upper = Tail.below(-y, *mirrored(quantiles, taus), weights)
+    return Tail.below(y, quantiles, taus, weights), upper
 
-        Parameters
-        ----------
-        newdata : DataFrame or dict, optional
-            The covariates; by default those of the fit.
-        at : float or sequence of float, optional
-            Values of the response; by default each row's own, which gives
-            numbers that are uniform between 0 and 1 if the model is right.
 
-        Returns
-        -------
-        Series or DataFrame
-            A row for each row, and for a sequence a column for each value.
-        """
-        taus, quantiles, index = self._in_order(newdata, least=3)
-        if at is None:
-            rows = self.design.encode(newdata, response=True)
-            values = rows.expand(rows.y[:, None])
-        else:
-            values = _values(at)
-        result = _each_row(cdf_from_quantiles, values, quantiles, taus)
-        return self._by_value(result, index, at)
+def untangle(fit: QuantileFit, quantiles: Floats) -> Floats:
+    """Keep quantiles that touch from coming out in the wrong order by rounding."""
+    order = np.argsort(fit.taus)
+    raised = np.empty_like(quantiles)
+    raised[:, order] = np.maximum.accumulate(quantiles[:, order], axis=1)
+    return np.where(raised - quantiles <= _rounding(fit, quantiles), raised, quantiles)
 
-    def density(
-        self,
-        newdata: Table | None = None,
-        *,
-        at: ArrayLike | None = None,
-        bandwidth: float | None = None,
-    ) -> Any:
-        """Return the conditional density of the response: the smoothed slope of `cdf`.
 
-        Parameters
-        ----------
-        newdata : DataFrame or dict, optional
-            The covariates; by default those of the fit.
-        at : float or sequence of float, optional
-            Values of the response; by default 200 that cover the distributions.
-        bandwidth : float, optional
-            The standard deviation of the normal kernel, in the response's units. By
-            default Silverman's rule, from each row's interquartile range and the
-            number of observations for each coefficient.
+def sorted_quantiles(
+    fit: QuantileFit, newdata: Table | None
+) -> tuple[Floats, Floats, pd.Index]:
+    """Return rising levels, each row's quantiles in order, and the rows' labels."""
+    source = fit._for_distribution()
+    taus, quantiles, index = _by_rising_level(source, newdata, _FEWEST_LEVELS)
+    return taus, np.sort(quantiles), index
 
-        Returns
-        -------
-        Series or DataFrame
-            A row for each row, and for a sequence a column for each value.
-        """
-        taus, quantiles, index = self._in_order(newdata, least=3)
-        design = self.design
-        size = max(design.nobs / (len(design.columns) + 5 * len(design.smooths)), 10)
-        if bandwidth is not None:
-            bandwidth = validate_positive(bandwidth, "bandwidth")
-        if at is None:
-            known = quantiles[np.isfinite(quantiles)]
-            low, high = (known.min(), known.max()) if known.size else (0, 1)
-            at = np.linspace(low - (high - low) / 4, high + (high - low) / 4, 200)
 
-        def density(values: Floats, row: Floats, taus: Floats) -> Floats:
-            width = bandwidth or default_bandwidth(row, taus, size)
-            if np.ptp(row) <= self._rounding(row[0]) and not bandwidth:
-                raise InputError(
-                    f"Every quantile of a row is {row[0]:g}, so it has no density. "
-                    "Use cdf(), or pass a bandwidth."
-                )
-            return density_from_quantiles(values, row, taus, width)
+def _by_rising_level(
+    fit: QuantileFit, newdata: Table | None, least: int
+) -> tuple[Floats, Floats, pd.Index]:
+    if len(fit.taus) < least:
+        raise InputError(
+            f"This needs at least {least} levels; the fit has {len(fit.taus)}. "
+            "Fit many, such as tau=np.arange(1, 100) / 100."
+        )
+    order = np.argsort(fit.taus)
+    quantiles, index = fit._predict(newdata)
+    return fit.taus[order], quantiles[:, order], index
 
-        result = _each_row(density, _values(at), quantiles, taus)
-        return self._by_value(result, index, at)
 
-    def _by_value(self, result: Floats, index: pd.Index, at: Any) -> Any:
-        if np.ndim(at) == 0:
-            return pd.Series(result[:, 0], index)
-        columns = pd.Index(_values(at), name=self.design.response)
-        return pd.DataFrame(result, index, columns)
+def _rounding(fit: QuantileFit, quantiles: Floats) -> Floats:
+    """Return how far apart two quantiles can be, though their curves only touch."""
+    return 1e-9 * fit.design.spread + 1e-14 * np.abs(quantiles)
+
+
+def _warn_beyond_the_data(
+    tails: Tails, values: Floats, quantiles: Floats, taus: Floats
+) -> None:
+    """Warn if a value lies further out, for every row, than any observation did."""
+    (low, high), beyond = tails, np.zeros(values.shape[1], dtype=bool)
+    if low is not None:
+        beyond |= (values < low.edge(quantiles, taus)).all(axis=0)
+    if high is not None:
+        beyond |= (-values < high.edge(*mirrored(quantiles, taus))).all(axis=0)
+    if beyond.all() and beyond.size and len(quantiles):
+        warn(
+            "at lies further into the tail than any observation, so its probability "
+            "is extrapolated. The values should be in the response column's own units."
+        )
 
 
 def _values(at: ArrayLike) -> Floats:
@@ -159,18 +215,11 @@ def _values(at: ArrayLike) -> Floats:
     return values
 
 
-def _each_row(function: Any, values: Floats, quantiles: Floats, taus: Floats) -> Floats:
-    """Apply ``function(values, quantiles, taus)`` to each complete row, rearranged."""
-    values = np.broadcast_to(values, (len(quantiles), values.shape[-1]))
-    quantiles = np.sort(quantiles)
-    guessed = (values < quantiles[:, :1]).any() * taus[0]
-    guessed = max(guessed, (values > quantiles[:, -1:]).any() * (1 - taus[-1]))
-    if guessed > 0.1 + 1e-9:
-        warn(
-            f"The levels run only from {taus[0]:g} to {taus[-1]:g}, so the values "
-            "beyond their quantiles rest on an assumed tail. Fit levels nearer 0 and 1."
-        )
-    result = np.full(values.shape, np.nan)
-    for i in np.flatnonzero(~np.isnan(quantiles[:, 0] + values.sum(axis=1))):
-        result[i] = function(values[i], quantiles[i], taus)
-    return result
+def _by_value(
+    fit: QuantileFit, result: Floats, index: pd.Index, at: ArrayLike | None
+) -> pd.Series | pd.DataFrame:
+    if at is None or np.ndim(at) == 0:
+        return pd.Series(result[:, 0], index)
+    scale = fit.design.response_scale
+    name = fit.design.response if scale is None else scale.name
+    return pd.DataFrame(result, index, pd.Index(_values(at), name=name))

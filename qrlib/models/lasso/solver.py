@@ -3,31 +3,42 @@
 A row with a 1 in column j, a response of 0 and a cost of ``lam`` on either side adds
 ``lam * abs(b[j])`` to the loss. When the fit passes through it, ``b[j]`` is exactly 0.
 
-A column can stay at 0 as long as the forces of the data on it, ``Z[:, j] @ dual``,
-are at most ``lam``. So we solve on a few columns, add those that are pulled harder,
+A column can stay at 0 as long as the loss's gradient for it, ``Z[:, j] @ dual``, is at
+most ``lam`` in size. So we solve on a few columns, add those with a steeper gradient,
 and stop when there are none. The dual then proves the optimum over all columns.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from qrlib.errors import CollinearError
 from qrlib.loss import check_loss
 from qrlib.matrices import Matrix
-from qrlib.solvers import solve
+from qrlib.solvers import Solution, solve
+from qrlib.solvers.blocks import Block, observations, penalty, stack
+from qrlib.solvers.noncrossing import Ordering
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
-from qrlib.validation import Floats, Indices
+from qrlib.solvers.numerics.conditioning import condition
+from qrlib.validation import Floats, Indices, Mask
 
-FOLDS = 5
+# Tolerances, as shares of the penalty and of the objective.
+_STEEPER = 1e-10
+_PROGRESS = 1e-9
+
+# Tuning, on which only the time depends.
+_NEARLY = 0.7  # a column whose gradient is this share of the penalty may soon enter
+_FEWEST_NEW = 20  # room for new columns in a round, or half the rows if that is more
 
 
-class _State(NamedTuple):
-    """An optimum for some columns, in standard units, and the pull on every column."""
+class Optimum(NamedTuple):
+    """The best fit on some columns, in standard units, and every column's gradient."""
 
     coef: Floats
     resid: Floats
-    pull: Floats
+    gradient: Floats
 
 
 class Lasso:
@@ -41,110 +52,170 @@ class Lasso:
         A positive weight for each row.
     intercept : bool
         Whether column 0 is an intercept, which is not penalised.
+    unpenalised : sequence of int
+        Other columns that are not.
 
     Attributes
     ----------
     scale : ndarray
-        Each column's weighted standard deviation; without an intercept, its root
-        mean square. It makes the penalty free of the columns' units.
+        Each penalised column's weighted standard deviation, or without an intercept
+        its root mean square; 0 for the others. It frees the penalty of units.
+    Z : ndarray
+        The standardised columns.
 
     Examples
     --------
     >>> x = np.arange(5.0)
     >>> lasso = Lasso(np.column_stack([x**0, x]), 2 * x, np.ones(5), intercept=True)
-    >>> lasso.path(0.5, np.array([10.0, 1.0]))[0].round(6) + 0
+    >>> lasso.path(0.5, np.array([10.0, 1.0])).round(6) + 0
     array([[4., 0.],
            [0., 2.]])
     """
 
-    def __init__(self, X: Matrix, y: Floats, weights: Floats, intercept: bool) -> None:
+    def __init__(
+        self,
+        X: Matrix,
+        y: Floats,
+        weights: Floats,
+        intercept: bool,
+        unpenalised: Sequence[int] = (),
+    ) -> None:
         self.X, self.y, self.weights, self.intercept = X, y, weights, intercept
-        self._Z, self._centre, self.scale = _standardise(X, weights, intercept)
+        self.Z, self._centre, self._unit = _standardise(X, weights, intercept)
+        self.free = np.isin(np.arange(X.shape[1]), unpenalised)
+        self.free[0] |= intercept
+        self.scale = np.where(self.free, 0.0, self._unit)
+
+    def without(self, rows: Mask) -> "Lasso":
+        """Return the problem on the other rows, less columns that they leave open."""
+        X, free = self.X[~rows], np.flatnonzero(self.free)
+        lost = np.arange(0)
+        while len(free) > self.intercept:
+            try:
+                condition(X[:, free])
+                break
+            except CollinearError as error:
+                lost = np.append(lost, free[list(error.columns)])
+                free = np.delete(free, error.columns)
+        rest = Lasso(X, self.y[~rows], self.weights[~rows], self.intercept, [*free])
+        if len(lost):  # hold them at 0
+            rest.Z = rest.Z @ sparse.diags_array(1.0 - np.isin(range(X.shape[1]), lost))
+        return rest
 
     def largest_penalty(self, tau: float) -> float:
-        """Return a penalty from which on every slope is 0."""
-        return float(self._empty(tau).pull.max())
+        """Return a penalty from which on every penalised coefficient is 0."""
+        return float(self.empty(tau).gradient.max())
 
-    def path(self, tau: float, penalties: Floats) -> tuple[Floats, Floats]:
-        """Return coefficients and residuals, a column for each positive penalty.
-
-        Each fit starts from the one before, so list the largest penalty first.
-        """
+    def fit(
+        self, taus: Floats, penalties: Floats, noncrossing: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Return coefficients and residuals, a column for each level."""
         with solver_arithmetic(self.X):
-            states = [self._empty(tau)]
+            fits = [
+                self.descend([tau], [lam], [self.empty(tau)])[0]
+                for tau, lam in zip(taus, penalties, strict=True)
+            ]
+            if noncrossing:
+                order = np.argsort(taus)
+                ordering = Ordering(len(self.y), len(taus))
+                rising = [*taus[order]], [*penalties[order]], [fits[k] for k in order]
+                fits = self.descend(*rising, ordering)
+                fits = [fits[k] for k in order.argsort()]
+        coef = np.column_stack([self.in_original_units(fit) for fit in fits])
+        return coef, np.column_stack([fit.resid for fit in fits])
+
+    def path(self, tau: float, penalties: Floats) -> Floats:
+        """Return the coefficients, a column for each of some falling penalties."""
+        with solver_arithmetic(self.X):
+            fits = [self.empty(tau)]
             for lam in penalties:
-                states.append(self._descend(tau, lam, states[-1]))
-        coef = np.column_stack([state.coef for state in states[1:]])
-        coef /= np.where(self.scale > 0, self.scale, 1)[:, None]
+                fits += self.descend([tau], [lam], fits[-1:])
+        return np.column_stack([self.in_original_units(fit) for fit in fits[1:]])
+
+    def in_original_units(self, fit: Optimum) -> Floats:
+        """Return the coefficients of the columns of `X`."""
+        coef = fit.coef / np.where(self._unit > 0, self._unit, 1)
         coef[0] -= self._centre @ coef
-        return coef, np.column_stack([state.resid for state in states[1:]])
+        return coef
 
-    def cross_validate(self, tau: float, penalties: Floats) -> Floats:
-        """Return each row's held-out prediction, a column for each penalty."""
-        n = len(self.y)
-        fold = np.random.default_rng(0).permutation(n) % FOLDS
-        predictions = np.empty((n, len(penalties)))
-        for held in (fold == k for k in range(FOLDS)):
-            weights = self.weights[~held]
-            rest = Lasso(self.X[~held], self.y[~held], weights, self.intercept)
-            # The loss is a sum over fewer rows, so the penalty shrinks with it.
-            coef, _ = rest.path(tau, penalties * weights.sum() / self.weights.sum())
-            predictions[held] = self.X[held] @ coef
-        return predictions
-
-    def _empty(self, tau: float) -> _State:
-        """Return the fit without slopes."""
-        coef = np.zeros(self.X.shape[1])
-        if self.intercept:
-            return self._solve_on(np.array([0]), tau, 0.0, None)
+    def empty(self, tau: float) -> Optimum:
+        """Return the fit on the unpenalised columns alone."""
+        columns = np.flatnonzero(self.free)
+        if len(columns):
+            return self._optimum(columns, solve(*self._programme(columns, tau, 0.0)))
         dual = self.weights * (tau - (self.y < 0)) * (self.y != 0)
-        return _State(coef, self.y, np.abs(dual @ self._Z))
+        return Optimum(np.zeros(len(self.free)), self.y, np.abs(dual @ self.Z))
 
-    def _descend(self, tau: float, lam: float, state: _State) -> _State:
-        """Return the optimum at `lam`, growing the set of columns from `state`."""
-        active = state.coef != 0
-        active[0] |= self.intercept
-        best, solved = np.inf, not active[self.intercept :].any()
+    def descend(
+        self,
+        taus: Sequence[float],
+        penalties: Sequence[float],
+        fits: list[Optimum],
+        ordering: Ordering | None = None,
+    ) -> list[Optimum]:
+        """Return each level's optimum, growing its set of columns from that of `fits`.
+
+        With an `ordering`, the levels must rise, and are fitted jointly.
+        """
+        lams = np.array(penalties)[:, None]
+        active = np.array([fit.coef != 0 for fit in fits]) | self.free
+        least = np.inf
+        solved = ordering is None and not (active & ~self.free).any()
+        room = max(_FEWEST_NEW, len(self.y) // 2)
         while True:
-            if solved and not (state.pull[~active] > lam * (1 + 1e-10)).any():
-                return state
-            # Dropping idle columns only after real progress rules out a cycle.
-            value = float(self.weights @ check_loss(state.resid, tau))
-            value += lam * np.abs(state.coef[self.intercept :]).sum()
-            if value < best * (1 - 1e-9):
-                best = value
-                active[self.intercept :] = state.coef[self.intercept :] != 0
-            # Columns that are nearly pulled free now may well be so after the step.
-            wanted = np.flatnonzero(~active & (state.pull > 0.7 * lam))
-            room = max(20, len(self.y) // 2)
-            active[wanted[np.argsort(-state.pull[wanted], kind="stable")[:room]]] = True
-            state = self._solve_on(np.flatnonzero(active), tau, lam, state.coef)
+            coef = np.array([fit.coef for fit in fits])
+            gradient = np.array([fit.gradient for fit in fits])
+            if solved and not (~active & (gradient > lams * (1 + _STEEPER))).any():
+                return fits
+            # Dropping idle columns only after real progress rules out a cycle. Joint
+            # fits start from separate ones, which cost less, so they drop none.
+            value = float(self.weights @ check_loss(fits[0].resid, taus[0]))
+            value += penalties[0] * np.abs(coef[0, ~self.free]).sum()
+            if ordering is None and value < least * (1 - _PROGRESS):
+                least, active = value, (coef != 0) | self.free
+            for chosen, steepness, lam in zip(active, gradient, penalties, strict=True):
+                wanted = np.flatnonzero(~chosen & (steepness > _NEARLY * lam))
+                chosen[wanted[np.argsort(-steepness[wanted], kind="stable")[:room]]] = (
+                    True
+                )
+                chosen[0] |= not chosen.any()
+            fits = self._solve_on(active, taus, penalties, coef, ordering)
             solved = True
 
     def _solve_on(
-        self, columns: Indices, tau: float, lam: float, start: Floats | None
-    ) -> _State:
-        """Solve the lasso on `columns`, holding every other coefficient at 0."""
-        n, free = len(self.y), int(self.intercept)
-        k, Z = len(columns) - free, self._Z[:, columns]
-        if sparse.issparse(Z):
-            rows = sparse.vstack([Z, sparse.eye_array(k, k + free, k=free)], "csr")
-        else:
-            rows = np.concatenate([Z, np.eye(k, k + free, k=free)])
-        penalty = np.full(k, lam)
-        found = solve(
-            rows,
-            np.concatenate([self.y, np.zeros(k)]),
-            np.concatenate([tau * self.weights, penalty]),
-            np.concatenate([(1 - tau) * self.weights, penalty]),
-            start=None if start is None else start[columns],
-        )
-        coef = np.zeros(self.X.shape[1])
+        self,
+        active: Mask,
+        taus: Sequence[float],
+        penalties: Sequence[float],
+        starts: Floats,
+        ordering: Ordering | None,
+    ) -> list[Optimum]:
+        """Solve each level on its `active` columns, holding the others at 0."""
+        columns = [np.flatnonzero(chosen) for chosen in active]
+        programmes = list(map(self._programme, columns, taus, penalties))
+        found = [
+            solve(*programme, start=start[chosen])
+            for programme, start, chosen in zip(programmes, starts, active, strict=True)
+        ]
+        if ordering is not None:
+            found = ordering.solve(programmes, found)
+        return list(map(self._optimum, columns, found))
+
+    def _programme(self, columns: Indices, tau: float, lam: float) -> Block:
+        Z, penalised = self.Z[:, columns], ~self.free[columns]
+        k = len(columns)
+        unit = sparse.eye_array(k, format="csr") if sparse.issparse(Z) else np.eye(k)
+        costs = np.full(np.count_nonzero(penalised), lam)
+        data = observations(Z, self.y, tau, self.weights)
+        return stack([data, penalty(unit[penalised], costs)])
+
+    def _optimum(self, columns: Indices, found: Solution) -> Optimum:
+        n, coef = len(self.y), np.zeros(len(self.free))
         coef[columns] = found.params
-        coef[columns[free:][found.resid[n:] == 0]] = 0.0
-        pull = np.abs(found.dual[:n] @ self._Z)
-        pull[:free] = 0.0
-        return _State(coef, found.resid[:n], pull)
+        coef[columns[~self.free[columns]][found.resid[n:] == 0]] = 0.0
+        gradient = np.abs(found.dual[:n] @ self.Z)
+        gradient[self.free] = 0.0
+        return Optimum(coef, found.resid[:n], gradient)
 
 
 def _standardise(

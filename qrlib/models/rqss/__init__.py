@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qrlib.design import Design, Smooth, Table, build_design
 from qrlib.errors import CollinearError, InputError
+from qrlib.matrices import to_dense
+from qrlib.models.rqss import selection
 from qrlib.models.rqss.fit import RqssFit
-from qrlib.models.rqss.selection import CRITERIA, select_penalties
 from qrlib.models.rqss.solver import AdditiveProblem
 from qrlib.models.rqss.terms import SHAPES, Term
+from qrlib.selection.folds import given_folds, split_folds
+from qrlib.selection.search import Trial
 from qrlib.solvers.numerics.conditioning import condition
-from qrlib.validation import Floats, validate_taus
+from qrlib.validation import Floats, PerRow, validate_flag, validate_taus
+
+__all__ = ["RqssFit", "rqss"]
 
 
 def rqss(
@@ -22,8 +27,10 @@ def rqss(
     data: Table,
     tau: ArrayLike = 0.5,
     *,
-    weights: Any = None,
-    select: str = "sic",
+    weights: PerRow | None = None,
+    select: Literal["sic", "cv"] = "sic",
+    folds: int | PerRow | None = None,
+    noncrossing: bool = False,
 ) -> RqssFit:
     """Return a quantile regression in which each ``qss`` term is a free curve.
 
@@ -41,12 +48,18 @@ def rqss(
     data : DataFrame or dict
         The columns that the formula names.
     tau : float or sequence of float
-        Quantile levels, strictly between 0 and 1. Each is fitted by itself.
+        Quantile levels, strictly between 0 and 1.
     weights : str or array_like, optional
         A column's name, or a number for each row, that multiplies its check loss.
     select : {"sic", "cv"}
         How a `lam` that was left out is chosen: by Schwarz's criterion, or by the
-        check loss in five-fold cross-validation, which takes five times as long.
+        check loss in cross-validation, which takes about six times as long.
+    folds : int, str or array_like, optional
+        With ``select="cv"``, a column or a label for each row: rows with one label
+        are held out together. Or a number of folds; 5 by default.
+    noncrossing : bool
+        Fit the levels jointly, so that they are in order at every observed row.
+        Each level keeps the penalties that it would have by itself.
 
     Returns
     -------
@@ -54,31 +67,55 @@ def rqss(
 
     Examples
     --------
-    >>> from qrlib import load_dataset
-    >>> fit = rqss("runs ~ qss(hits, lam=100)", load_dataset("teams"), tau=0.75)
+    >>> import qrlib as qr
+    >>> fit = qr.rqss("runs ~ qss(hits, lam=100)", qr.load_dataset("teams"), tau=0.75)
     >>> round(fit.objective, 2), fit.edf
     (77397.66, 19)
     >>> fit.predict({"hits": [1000]}).round(1).tolist()
     [635.8]
     """
-    taus = validate_taus(tau)
-    if select not in list(CRITERIA):
+    taus, noncrossing = validate_taus(tau), validate_flag(noncrossing, "noncrossing")
+    if select not in ["sic", "cv"]:
         raise InputError(f"select must be 'sic' or 'cv', but got {select!r}.")
-    design = build_design(formula, data, weights=weights, smooth=True)
+    if folds is not None and select != "cv":
+        raise InputError("folds go with select='cv'.")
+    n_folds, labels = split_folds(folds)
+    design = build_design(formula, data, weights=weights, extra=labels, smooth=True)
     lams = np.array([_penalty(smooth) for smooth in design.smooths])
-    weights = np.ones(len(design.y)) if design.weights is None else design.weights
-    used = weights > 0
-    problem, weights = _problem(design, used), weights[used]
-    solutions, paths = [], []
-    for level in taus:
-        chosen, path = select_penalties(problem, level, weights, lams, select)
-        solutions.append(problem.solve(level, chosen, weights))
-        paths.append(path)
-    return RqssFit(design, tau, problem, solutions, paths, select)
+    problem, (*_, weights) = _problem(design), design.weighted_rows()
+    choices = [_choose(design, problem, t, lams, select, n_folds) for t in taus]
+    penalties = [chosen for chosen, _ in choices]
+    solutions = problem.solve_levels(taus, penalties, weights, noncrossing)
+    paths = [path for _, path in choices]
+    fit = RqssFit(design, tau, problem, solutions, paths, select)
+    fit.noncrossing = noncrossing
+    return fit
 
 
-def _problem(design: Design, used: np.ndarray) -> AdditiveProblem:
-    """Return the programme of the `used` rows, or raise if it has no single answer."""
+def _choose(
+    design: Design,
+    problem: AdditiveProblem,
+    tau: float,
+    lams: Floats,
+    select: str,
+    n_folds: int | None,
+) -> tuple[Floats, dict[int, list[Trial]]]:
+    """Return one level's penalties, and the paths of those that were left out."""
+    if not np.isnan(lams).any():
+        return lams, {}
+    *_, weights = design.weighted_rows()
+    level = problem, tau, weights
+    if select == "sic":
+        return selection.select_penalties(selection.Schwarz(*level), lams)
+    if "folds" in design.extra:
+        folds = given_folds(design.extra["folds"][design.counted])
+    else:
+        folds = selection.default_folds(problem, weights, lams, n_folds)
+    return selection.select_penalties(selection.CrossValidation(*level, folds), lams)
+
+
+def _problem(design: Design) -> AdditiveProblem:
+    """Return the programme of the design, or raise if it has no single answer."""
     if not design.smooths:
         raise InputError(
             f"{design.formula!r} has no qss() term. Write one as in 'y ~ qss(x)', or "
@@ -89,7 +126,8 @@ def _problem(design: Design, used: np.ndarray) -> AdditiveProblem:
             "rqss needs the intercept, which carries the level of the centred curves. "
             "Take the '0 +' or '- 1' out of the formula."
         )
-    X, smooth_x = design.X[used], design.smooth_x[used]
+    rows = design.take(design.counted)
+    X, smooth_x = to_dense(rows.X), rows.smooth_x
     straight = np.hstack([X, smooth_x])
     if len(straight) < straight.shape[1]:
         raise InputError(
@@ -102,7 +140,7 @@ def _problem(design: Design, used: np.ndarray) -> AdditiveProblem:
         Term(x, **_shape(smooth))
         for x, smooth in zip(smooth_x.T, design.smooths, strict=True)
     ]
-    return AdditiveProblem(X, terms, design.y[used])
+    return AdditiveProblem(X, terms, rows.y)
 
 
 def _require_full_rank(straight: Floats, design: Design) -> None:

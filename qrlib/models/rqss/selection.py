@@ -1,150 +1,183 @@
 """Choose the penalty of each spline term.
 
 A term's path starts where its curve is straight and halves the penalty, each fit
-starting from the last, until the curve is clearly too rough.
+starting from the last. It goes on until the curve is clearly too rough, and for as
+long as neighbouring residuals are alike enough for a rougher curve to do better.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
+from qrlib.inference.estimation import TOKEN_WEIGHT
 from qrlib.loss import check_loss
 from qrlib.models.rqss.solver import AdditiveProblem, AdditiveSolution
-from qrlib.validation import Floats
+from qrlib.selection.criteria import design_effect, outlier_cap, schwarz
+from qrlib.selection.folds import FOLDS, draw_folds, runs_as_folds
+from qrlib.selection.search import Trial, best, search
+from qrlib.solvers import rq_fit
+from qrlib.validation import Floats, Indices
 
-FOLDS = 5
 _SWEEPS = 2
+_FIRST_GUESS = 1 / 16  # of the penalty that straightens a curve, until its turn comes
 # A path goes on until its degrees of freedom are twice the best one's plus this.
 _PATIENCE = 10
-_WILD = 50  # times the median size of the first fit's residuals
-
-Criterion = Callable[[Floats], tuple[float, Floats]]
-
-
-class PenaltyPath(NamedTuple):
-    """The penalties tried for one term, largest first, with the others held fixed."""
-
-    lam: Floats
-    edf: Floats
-    score: Floats
+_BY_CHANCE = 2.5  # standard errors of a correlation between neighbouring residuals
+_RUN_PER_LAG = 4  # held-out runs are this many times as long as the dependence
 
 
-def schwarz(mean_loss: float, n: float, tau: float, edf: int) -> float:
-    """Return ``-2 llf + edf log(n)``, for asymmetric Laplace errors."""
-    with np.errstate(divide="ignore"):
-        misfit = 2 * n * (1 + np.log(mean_loss / (tau * (1 - tau))))
-    return misfit + edf * np.log(n)
-
-
-class Schwarz:
-    """Schwarz's criterion, among fits with no more bends than the tail has points.
-
-    The criterion falls without end as a fit comes to pass through every point.
-    """
+class Criterion:
+    """What both ways of scoring a fit share: which fits count, and when to go on."""
 
     def __init__(self, problem: AdditiveProblem, tau: float, weights: Floats) -> None:
         self.problem, self.tau, self.weights = problem, tau, weights
-        self.last: AdditiveSolution | None = None
+        resid = rq_fit(problem.straight, problem.y, tau, weights=weights).resid
+        self.cap, self.unexplained = outlier_cap(resid), 1.0
+        self.effect = design_effect(abs(resid).clip(max=self.cap), weights)
+        # Rows with one x are shuffled, in the same way whatever order they came in.
+        ties = draw_folds([*problem.straight.T, problem.y], max(len(weights), 2))
+        self.orders = [np.lexsort([ties, term.x]) for term in problem.terms]
 
-    def __call__(self, lams: Floats) -> tuple[float, Floats]:
-        """Return the criterion and each term's degrees of freedom."""
-        fit = self.problem.solve(self.tau, lams, self.weights, self.last)
-        if self.last is None:
-            self.cap = _cap(fit.resid)
-            self.n = _effective_rows(abs(fit.resid).clip(max=self.cap), self.weights)
-        self.last = fit
-        if (fit.edf - 1).sum() > self.n * min(self.tau, 1 - self.tau):
-            return np.inf, fit.edf.astype(float)
-        losses = self.weights * check_loss(
-            fit.resid.clip(-self.cap, self.cap), self.tau
-        )
-        score = schwarz(losses.mean(), self.n, self.tau, fit.total_edf)
-        return score, fit.edf.astype(float)
+    def attempt(self, lams: Floats, j: int, lam: float) -> Trial:
+        """Return the trial of penalty `lam` for term `j`, beside the other `lams`."""
+        raise NotImplementedError
+
+    def _loss(self, resid: Floats) -> Floats:
+        return self.weights @ check_loss(resid.clip(-self.cap, self.cap), self.tau)
+
+    def _is_too_rough(self, edf: Floats | Indices) -> bool:
+        """Say whether there are more bends than the tail has points.
+
+        A score can fall without end as a fit comes to pass through every point. But
+        while the last fit plainly missed a pattern, only half of the rows are a limit.
+        """
+        share = 0.5 if self.unexplained < 1 else min(self.tau, 1 - self.tau)
+        return bool((edf - 1).sum() > share * len(self.weights) / self.effect)
+
+    def _unexplained(self, resid: Floats, j: int) -> float:
+        """Return the share of the residuals' variance that no curve `j` could remove.
+
+        It is judged by how often neighbours lie on the same side of the fit, or of
+        the residuals' median, which an uneven spread or an outlier cannot sway.
+        """
+        resid, explained = resid[self.orders[j]], 0.0
+        for tau, centre in (self.tau, 0.0), (0.5, np.median(resid)):
+            # Normal errors pass this share of their correlation on to their sides.
+            passed_on = np.exp(-(ndtri(tau) ** 2)) / (2 * np.pi * tau * (1 - tau))
+            explained = max(explained, _alike(resid < centre, 1) / passed_on)
+        return max(1 - explained, np.finfo(float).eps)
 
 
-def _cap(resid: Floats) -> float:
-    """Return the size at which to cut residuals, lest one wild row swamp a score."""
-    sizes = abs(resid[resid != 0])
-    return _WILD * float(np.median(sizes)) if len(sizes) else np.inf
+class Schwarz(Criterion):
+    """Schwarz's criterion. Under uneven weights each bend counts for more than one."""
+
+    last: AdditiveSolution | None = None
+
+    def score(self, resid: Floats, edf: Indices) -> float:
+        """Return the criterion of a fit whose curves have these degrees of freedom."""
+        df = self.problem.straight.shape[1] + self.effect * (edf - 1).sum()
+        return float(schwarz(self._loss(resid), len(resid), self.tau, df))
+
+    def attempt(self, lams: Floats, j: int, lam: float) -> Trial:
+        """Return the trial of penalty `lam` for term `j`, beside the other `lams`."""
+        lams = _with(lams, j, lam)
+        fit = self.last = self.problem.solve(self.tau, lams, self.weights, self.last)
+        if self._is_too_rough(fit.edf):
+            return Trial(lam, fit.edf[j], np.inf)
+        score = self.score(fit.resid, fit.edf)
+        self.unexplained = self._unexplained(fit.resid, j)
+        hope = score + len(fit.resid) * np.log(self.unexplained)
+        return Trial(lam, fit.edf[j], score, hope)
 
 
-def _effective_rows(sizes: Floats, weights: Floats) -> float:
-    """Return how many equally weighted rows would give as steady a loss.
+class CrossValidation(Criterion):
+    """The mean check loss of rows that were held out, a fold at a time."""
 
-    Survey weights make the rows' losses more uneven; precision weights do not.
-    """
-    if not sizes.any():
-        return len(sizes)
-    plain, weighted = (part / part.sum() for part in (sizes, weights * sizes))
-    return len(sizes) * min(1.0, float(plain @ plain / (weighted @ weighted)))
+    def __init__(
+        self, problem: AdditiveProblem, tau: float, weights: Floats, folds: Indices
+    ) -> None:
+        super().__init__(problem, tau, weights)
+        self.held = [folds == k for k in range(folds.max() + 1)]
+        self.last: list[AdditiveSolution | None] = [None] * len(self.held)
 
-
-class CrossValidation:
-    """The mean check loss of rows that were held out, a fifth at a time."""
-
-    def __init__(self, problem: AdditiveProblem, tau: float, weights: Floats) -> None:
-        self.problem, self.tau, self.weights = problem, tau, weights
-        # Sorting first makes the folds the same in whatever order the rows come.
-        order = np.lexsort([problem.y, *(term.x for term in problem.terms)])
-        self.fold = np.empty_like(order)
-        self.fold[order] = np.random.default_rng(0).permutation(len(order)) % FOLDS
-        self.last: list[AdditiveSolution | None] = [None] * FOLDS
-        self.cap: float | None = None
-
-    def __call__(self, lams: Floats) -> tuple[float, Floats]:
-        """Return the criterion and each term's mean degrees of freedom."""
-        held_out, edf = np.empty(len(self.fold)), np.zeros(len(lams))
-        for k in range(FOLDS):
+    def attempt(self, lams: Floats, j: int, lam: float) -> Trial:
+        """Return the trial of penalty `lam` for term `j`, beside the other `lams`."""
+        lams = _with(lams, j, lam) * (1 - 1 / len(self.held))
+        held_out, edf = np.empty(len(self.weights)), np.zeros(len(lams))
+        for k, rows in enumerate(self.held):
             # Held-out rows keep a trace of weight, so no fold loses a rare level.
-            weights = np.where(self.fold == k, 1e-9, 1) * self.weights
-            fit = self.problem.solve(
-                self.tau, lams * (1 - 1 / FOLDS), weights, self.last[k]
-            )
-            self.last[k] = fit
-            held_out[self.fold == k] = fit.resid[self.fold == k]
-            edf += fit.edf / FOLDS
-        self.cap = self.cap or _cap(held_out)
-        losses = check_loss(held_out.clip(-self.cap, self.cap), self.tau)
-        return np.average(losses, weights=self.weights), edf
+            weights = np.where(rows, TOKEN_WEIGHT * 1e-3, 1) * self.weights
+            fit = self.problem.solve(self.tau, lams, weights, self.last[k])
+            self.last[k], held_out[rows] = fit, fit.resid[rows]
+            edf += fit.edf / len(self.held)
+        if self._is_too_rough(edf * len(self.held) / (len(self.held) - 1)):
+            return Trial(lam, edf[j], np.inf)
+        score = float(self._loss(held_out) / self.weights.sum())
+        self.unexplained = self._unexplained(fit.resid, j)
+        return Trial(lam, edf[j], score, score * np.sqrt(self.unexplained))
 
 
-CRITERIA: dict[str, Callable[..., Criterion]] = {"sic": Schwarz, "cv": CrossValidation}
+def default_folds(
+    problem: AdditiveProblem,
+    weights: Floats,
+    lams: Floats,
+    count: int | None,
+) -> Indices:
+    """Return folds of single rows, or of runs of rows if neighbours are dependent.
+
+    A row whose neighbours share its error is best predicted by interpolating them. So
+    they must be held out with it, as in Chu and Marron's modified cross-validation.
+    Dependence is measured on the residuals of the median that Schwarz's criterion
+    picks.
+    """
+    count, pilot = FOLDS if count is None else count, Schwarz(problem, 0.5, weights)
+    fit = problem.solve(0.5, select_penalties(pilot, lams)[0], weights)
+    folds, run = draw_folds([problem.y, *(t.x for t in problem.terms)], count), 1
+    for order, edf in zip(pilot.orders, fit.edf, strict=True):
+        below, lag = fit.resid[order] < np.median(fit.resid), 0
+        longest = len(order) // (count * max(edf, 1))
+        while _RUN_PER_LAG * lag < longest and _alike(below, lag + 1) > 0:
+            lag += 1
+        if _RUN_PER_LAG * lag > run:
+            run = _RUN_PER_LAG * lag
+            folds = runs_as_folds(order, count, run)
+    return folds
 
 
 def select_penalties(
-    problem: AdditiveProblem, tau: float, weights: Floats, lams: Floats, method: str
-) -> tuple[Floats, dict[int, PenaltyPath]]:
+    criterion: Criterion, lams: Floats
+) -> tuple[Floats, dict[int, list[Trial]]]:
     """Return `lams` with each NaN replaced by its best value, and those terms' paths.
 
     With several terms to choose for, each is chosen in turn, twice over.
     """
+    problem, tau, weights = criterion.problem, criterion.tau, criterion.weights
     open_terms = np.flatnonzero(np.isnan(lams)).tolist()
-    if not open_terms:
-        return lams, {}
-    criterion = CRITERIA[method](problem, tau, weights)
     largest = problem.straightening_penalties(tau, weights)
-    lams, paths = np.where(np.isnan(lams), largest / 16, lams), {}
+    lams, paths = np.where(np.isnan(lams), largest * _FIRST_GUESS, lams), {}
     for _ in range(_SWEEPS if len(open_terms) > 1 else 1):
         for j in open_terms:
             # Below this, a bend costs so little that the curve joins up the points.
             gap = np.median(np.diff(problem.terms[j].values))
             smallest = gap * min(tau, 1 - tau) * np.median(weights) / 4
-            path = _walk(criterion, lams.copy(), j, largest[j], smallest)
-            lams[j], paths[j] = path.lam[np.argmin(path.score)], path
+            attempt = partial(criterion.attempt, lams, j)
+            paths[j] = search(attempt, largest[j], 0.5, _is_enough, smallest)
+            lams[j] = best(paths[j]).lam
     return lams, paths
 
 
-def _walk(
-    criterion: Criterion, lams: Floats, j: int, largest: float, smallest: float
-) -> PenaltyPath:
-    """Return the path of term `j`."""
-    steps = []
-    lams[j] = largest
-    while True:
-        score, edf = criterion(lams)
-        steps.append((lams[j], edf[j], score))
-        _, best_edf, _ = min(steps, key=lambda step: step[2])
-        lams[j] /= 2
-        if edf[j] > 2 * best_edf + _PATIENCE or lams[j] < smallest:
-            return PenaltyPath(*np.transpose(steps))
+def _is_enough(trials: Sequence[Trial]) -> bool:
+    return trials[-1].edf > 2 * best(trials).edf + _PATIENCE
+
+
+def _with(lams: Floats, j: int, lam: float) -> Floats:
+    return np.where(np.arange(len(lams)) == j, lam, lams)
+
+
+def _alike(sides: np.ndarray, lag: int) -> float:
+    """Return the correlation of rows `lag` apart, less what chance might give."""
+    centred = sides - sides.mean()
+    correlation = centred[lag:] @ centred[:-lag] / (centred @ centred or 1)
+    return float(correlation - _BY_CHANCE / np.sqrt(len(sides)))

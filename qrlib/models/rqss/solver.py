@@ -7,19 +7,35 @@ a few knots, ask the dual where another would pay, and repeat until none would.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from qrlib.errors import SolverError
 from qrlib.loss import check_loss
-from qrlib.models.rqss.terms import Block, Curve, Term, stack
-from qrlib.solvers import solve
+from qrlib.models.rqss.terms import Band, Curve, Term, as_sparse
+from qrlib.solvers import Solution, solve
+from qrlib.solvers.blocks import Block
+from qrlib.solvers.noncrossing import Ordering
 from qrlib.solvers.numerics.arrays import noise
-from qrlib.validation import Floats, Indices
+from qrlib.validation import Floats, Indices, Mask
 
-# A neighbouring fit with fewer pieces than this is a better start than a grid.
-_FEW_PIECES = 25
+# Tolerances, on which the answer depends. Sizes are shares of the response's spread.
+_PROVED_TO = 1e-6  # the most by which the objective may miss the optimum, relatively
+_DUALITY_GAP = 1e-7  # likewise, between a tied fit and the bound from its dual
+_SHAKES = 1e-4, 1e-6, 1e-8  # sizes of the noise that breaks ties, tried in turn
+_STRAIGHT = 1e-9  # a knot that moves the curve by less than this is dropped
+_LEAST_COST = 1e-9  # of a bend, as a share of a row's dual, even with no penalty
+_ROUNDING = 1e-12
+
+# Tuning, on which only the time depends.
+_FEW_PIECES = 25  # a neighbouring fit with fewer is a better start than a grid
 _MANY_TIES = 20
+_BEYOND_A_TIE = (
+    2.5  # a bend pays if its price exceeds lam / 2, so this is safely over 2
+)
+
 _UNPROVED = (
     "The solver could not prove the curves optimal within rounding error. Use a larger "
     "lam, or round covariate values that almost coincide."
@@ -60,10 +76,14 @@ class AdditiveSolution:
         """The degrees of freedom of the curves and the linear columns together."""
         return len(self.params) + int(self.edf.sum())
 
-    def predict(self, X: Floats, smooth_x: Floats) -> Floats:
-        """Return the fit at linear columns `X` and one column of `smooth_x` a term."""
-        parts = (curve(x) for curve, x in zip(self.curves, smooth_x.T, strict=True))
-        return X @ self.params + sum(parts)
+
+class _Level(NamedTuple):
+    """One level's part of a search: its penalties, its knots and its last fit."""
+
+    tau: float
+    lams: Floats
+    knots: list[Indices]
+    start: AdditiveSolution | None = None
 
 
 class AdditiveProblem:
@@ -96,6 +116,11 @@ class AdditiveProblem:
         self._spread = float(np.median(distances)) if len(distances) else 1.0
         self._centres = np.median(X[:, 1:], axis=0)
 
+    @cached_property
+    def straight(self) -> Floats:
+        """The design in which every curve is a straight line."""
+        return np.column_stack([self.X, *(term.x for term in self.terms)])
+
     def solve(
         self,
         tau: float,
@@ -104,119 +129,183 @@ class AdditiveProblem:
         start: AdditiveSolution | None = None,
     ) -> AdditiveSolution:
         """Return the optimum, beginning from the knots and heights of `start`."""
-        knots = [
-            term.first_knots(lam / weights.sum())
-            for term, lam in zip(self.terms, lams, strict=True)
-        ]
         if start is not None and start.edf.sum() < _FEW_PIECES:
             knots = self._knots_of(start)
-        solution, proved = self._grow(knots, tau, lams, weights, start, _MANY_TIES)
+        else:
+            pairs = zip(self.terms, lams / weights.sum(), strict=True)
+            knots = [term.first_knots(lam) for term, lam in pairs]
+        return self._optimise([_Level(tau, lams, knots, start)], weights, None)[0]
+
+    def solve_levels(
+        self,
+        taus: Floats,
+        penalties: Sequence[Floats],
+        weights: Floats,
+        noncrossing: bool,
+        starts: Sequence[AdditiveSolution | None] = (),
+    ) -> list[AdditiveSolution]:
+        """Return the optimum at each level; if `noncrossing`, that of all together."""
+        levels = zip(taus, penalties, starts or [None] * len(taus), strict=True)
+        fits = [self.solve(tau, lams, weights, start) for tau, lams, start in levels]
+        if not noncrossing or len(taus) == 1:
+            return fits
+        order = np.argsort(taus)
+        rising = self._resume(taus[order], [fits[k] for k in order])
+        fits = self._optimise(rising, weights, Ordering(len(self.y), len(taus)))
+        return [fits[k] for k in order.argsort()]
+
+    def straightening_penalties(self, tau: float, weights: Floats) -> Floats:
+        """Return a penalty for each term at which all the curves are straight."""
+        ends = [term.spread_knots(2) for term in self.terms]
+        level = _Level(tau, np.zeros(len(ends)), ends)
+        ((_, prices),) = self._solve_on([level], weights, None)
+        return np.array([_BEYOND_A_TIE * abs(each).max() for each in prices])
+
+    def _optimise(
+        self, levels: list[_Level], weights: Floats, ordering: Ordering | None
+    ) -> list[AdditiveSolution]:
+        """Return the optima, once their curves are seen to cost what was claimed."""
+        taus = [level.tau for level in levels]
+        fits, proved = self._grow(levels, weights, ordering, _MANY_TIES)
         if not proved:
-            solution = self._break_ties(solution, tau, weights)
-        roughness = [curve.roughness for curve in solution.curves]
-        objective = float(solution.loss + lams @ roughness / 2)
-        slack = 1e-6 * (objective + _typical(tau, weights) * self._spread)
-        if objective > solution.objective + slack:
-            raise SolverError(_UNPROVED)
-        return replace(solution, objective=objective)
+            fits = self._break_ties(taus, fits, weights, ordering)
+        for k, fit in enumerate(fits):
+            roughness = [curve.roughness for curve in fit.curves]
+            objective = float(fit.loss + fit.lams @ roughness / 2)
+            slack = _PROVED_TO * (objective + _typical(taus[k], weights) * self._spread)
+            if objective > fit.objective + slack:
+                raise SolverError(_UNPROVED)
+            fits[k] = replace(fit, objective=objective)
+        return fits
 
     def _grow(
         self,
-        knots: list[Indices],
-        tau: float,
-        lams: Floats,
+        levels: list[_Level],
         weights: Floats,
-        start: AdditiveSolution | None,
+        ordering: Ordering | None,
         most_ties: float = np.inf,
-    ) -> tuple[AdditiveSolution, bool]:
-        """Add knots until the fit is proved optimal, or it has too many ties."""
-        typical_dual = _typical(tau, weights)
+    ) -> tuple[list[AdditiveSolution], bool]:
+        """Add knots until the fits are proved optimal, or one has too many ties."""
         # A knot is dropped at most once, so the loop ends.
-        dropped = [np.zeros(len(term.values), dtype=bool) for term in self.terms]
+        dropped = [[np.zeros(len(t.values), bool) for t in self.terms] for _ in levels]
         while True:
-            start, pulls = self._solve_on(knots, tau, lams, weights, start)
+            solved = self._solve_on(levels, weights, ordering)
+            fits = [fit for fit, _ in solved]
             missing = [
-                term.missing_knots(k, pull, lam, typical_dual)
-                for term, k, pull, lam in zip(
-                    self.terms, knots, pulls, lams, strict=True
-                )
+                self._missing_knots(level, prices, weights)
+                for level, (_, prices) in zip(levels, solved, strict=True)
             ]
-            if start.objective == 0 or not any(map(len, missing)):
-                return start, True
-            if np.count_nonzero(start.resid == 0) > start.total_edf + most_ties:
-                return start, False
-            for j, used in enumerate(self._knots_of(start)):
-                keep = np.isin(knots[j], used) | dropped[j][knots[j]]
-                dropped[j][knots[j][~keep]] = True
-                knots[j] = np.union1d(knots[j][keep], missing[j])
+            is_perfect = not any(fit.objective for fit in fits)
+            if is_perfect or not any(len(new) for each in missing for new in each):
+                return fits, True
+            if any(np.sum(fit.resid == 0) > fit.total_edf + most_ties for fit in fits):
+                return fits, False
+            for k, (level, fit) in enumerate(zip(levels, fits, strict=True)):
+                parts = level.knots, self._knots_of(fit), missing[k], dropped[k]
+                knots = list(map(_revise_knots, *parts))
+                levels[k] = level._replace(knots=knots, start=fit)
+
+    def _missing_knots(
+        self, level: _Level, prices: list[Floats], weights: Floats
+    ) -> list[Indices]:
+        typical_dual = _typical(level.tau, weights)
+        parts = zip(self.terms, level.knots, prices, level.lams, strict=True)
+        return [t.missing_knots(k, p, lam, typical_dual) for t, k, p, lam in parts]
 
     def _break_ties(
-        self, fit: AdditiveSolution, tau: float, weights: Floats
-    ) -> AdditiveSolution:
-        """Return the optimum of a fit that meets many points, such as ratings.
+        self,
+        taus: Sequence[float],
+        fits: list[AdditiveSolution],
+        weights: Floats,
+        ordering: Ordering | None,
+    ) -> list[AdditiveSolution]:
+        """Return the optima of fits that meet many points, such as ratings.
 
-        Its dual is far from unique, and most choices call for knots that gain nothing.
-        So take the knots and the dual from a slightly shaken response. That dual is
-        feasible for any response, so it bounds the true objective from below.
+        Their dual is far from unique, and most choices call for knots that gain
+        nothing. So take the knots and the dual from a slightly shaken response. That
+        dual is feasible for any response, so it bounds the true objective from below.
         """
-        shake = noise(len(self.y)) - 0.5
-        rounding = 1e-12 * self._spread * weights.sum()
-        for size in 1e-4, 1e-6, 1e-8:
-            shaken = AdditiveProblem(
-                self.X, self.terms, self.y + size * self._spread * shake
-            )
-            guide, _ = shaken._grow(self._knots_of(fit), tau, fit.lams, weights, fit)
-            fit, _ = self._solve_on(
-                self._knots_of(guide), tau, fit.lams, weights, guide
-            )
-            gap = fit.objective - (self.y - self._offset) @ guide.dual
-            if gap <= 1e-7 * fit.objective + rounding:
-                return replace(fit, dual=guide.dual)
+        shake = self._spread * (noise(len(self.y)) - 0.5)
+        rounding = _ROUNDING * self._spread * weights.sum()
+        for size in _SHAKES:
+            shaken = AdditiveProblem(self.X, self.terms, self.y + size * shake)
+            guides, _ = shaken._grow(self._resume(taus, fits), weights, ordering)
+            solved = self._solve_on(self._resume(taus, guides), weights, ordering)
+            fits = [fit for fit, _ in solved]
+            objective = sum(fit.objective for fit in fits)
+            bound = sum((self.y - self._offset) @ guide.dual for guide in guides)
+            if objective - bound <= _DUALITY_GAP * objective + rounding:
+                pairs = zip(fits, guides, strict=True)
+                return [replace(fit, dual=guide.dual) for fit, guide in pairs]
         raise SolverError(_UNPROVED)
+
+    def _resume(
+        self, taus: Sequence[float] | Floats, fits: Sequence[AdditiveSolution]
+    ) -> list[_Level]:
+        pairs = zip(taus, fits, strict=True)
+        return [_Level(tau, fit.lams, self._knots_of(fit), fit) for tau, fit in pairs]
 
     def _knots_of(self, solution: AdditiveSolution) -> list[Indices]:
         pairs = zip(self.terms, solution.curves, strict=True)
         return [np.searchsorted(term.values, curve.knots) for term, curve in pairs]
 
-    def straightening_penalties(self, tau: float, weights: Floats) -> Floats:
-        """Return a penalty for each term at which all the curves are straight."""
-        ends = [term.spread_knots(2) for term in self.terms]
-        _, pulls = self._solve_on(ends, tau, np.zeros(len(ends)), weights, None)
-        # A bend pays if its pull exceeds lam / 2; the margin keeps clear of a tie.
-        return np.array([2.5 * abs(pull).max() for pull in pulls])
-
     def _solve_on(
-        self,
-        knots: list[Indices],
-        tau: float,
-        lams: Floats,
-        weights: Floats,
-        start: AdditiveSolution | None,
-    ) -> tuple[AdditiveSolution, list[Floats]]:
-        """Return the optimum on these knots, and each term's `Term.pull`."""
-        n = len(self.y)
-        offsets = np.cumsum([0, *map(len, knots)])
-        # Even with no penalty, a trace of one must share a shape out between terms.
-        least = 1e-9 * _typical(tau, weights)
-        blocks = [self._observations(knots, offsets, tau, weights)]
-        for term, k, lam, offset in zip(self.terms, knots, lams, offsets, strict=False):
-            for block in term.bend_rows(k, lam, least), term.slope_rows(k):
-                blocks.append(block._replace(columns=block.columns + offset))
-        # The first curve stands in for the intercept; the others start at zero.
+        self, levels: list[_Level], weights: Floats, ordering: Ordering | None
+    ) -> list[tuple[AdditiveSolution, list[Floats]]]:
+        """Return each level's optimum on its knots, and each term's `Term.prices`."""
+        bands = [self._bands(level, weights) for level in levels]
+        programmes, found = [], []
+        for level, rows in zip(levels, bands, strict=True):
+            free = self._free_variables(level.knots)
+            design = as_sparse(rows, len(free))
+            programme = Block(
+                design if free.all() else design[:, free],
+                np.r_[self.y - self._offset, np.zeros(design.shape[0] - len(self.y))],
+                np.concatenate([band.above for band in rows]),
+                np.concatenate([band.below for band in rows]),
+            )
+            start = None
+            if level.start is not None:
+                start = self._variables(level.start, level.knots)[free]
+            programmes.append(programme)
+            found.append(solve(*programme, start=start))
+        if ordering is not None:
+            found = ordering.solve(programmes, found)
+        return [
+            self._read(*each, weights)
+            for each in zip(levels, bands, found, strict=True)
+        ]
+
+    def _free_variables(self, knots: list[Indices]) -> Mask:
+        """Mark all but each later curve's first height; the first has the intercept."""
+        offsets = _offsets(knots)
         free = np.ones(offsets[-1] + len(self._centres), dtype=bool)
         free[offsets[1:-1]] = False
-        design = stack(blocks, len(free))
-        found = solve(
-            design if free.all() else design[:, free],
-            np.r_[self.y - self._offset, np.zeros(design.shape[0] - n)],
-            np.concatenate([block.above for block in blocks]),
-            np.concatenate([block.below for block in blocks]),
-            start=None if start is None else self._variables(start, knots)[free],
-        )
+        return free
+
+    def _bands(self, level: _Level, weights: Floats) -> list[Band]:
+        """Return the data's rows, and then each term's bends and slopes."""
+        offsets = _offsets(level.knots)
+        # Even with no penalty, a trace of one must share a shape out between terms.
+        least = _LEAST_COST * _typical(level.tau, weights)
+        bands = [self._observations(level.knots, offsets, level.tau, weights)]
+        for j, (term, knots) in enumerate(zip(self.terms, level.knots, strict=True)):
+            for band in (
+                term.bend_rows(knots, level.lams[j], least),
+                term.slope_rows(knots),
+            ):
+                bands.append(band._replace(columns=band.columns + offsets[j]))
+        return bands
+
+    def _read(
+        self, level: _Level, bands: list[Band], found: Solution, weights: Floats
+    ) -> tuple[AdditiveSolution, list[Floats]]:
+        """Return the programme's solution as centred curves, and the terms' prices."""
+        knots, free = level.knots, self._free_variables(level.knots)
         variables = np.zeros(len(free))
         variables[free] = found.params
-        *heights, slopes = np.split(variables, offsets[1:])
-        ends = np.cumsum([len(block.above) for block in blocks])[:-1]
+        *heights, slopes = np.split(variables, _offsets(knots)[1:])
+        ends = np.cumsum([len(band.above) for band in bands])[:-1]
         resid, *shape_resids = np.split(found.resid, ends)
         dual, *shape_duals = np.split(found.dual, ends)
 
@@ -224,38 +313,37 @@ class AdditiveProblem:
         for j, term in enumerate(self.terms):
             bends, rises = shape_resids[2 * j : 2 * j + 2]
             places = term.values[knots[j]]
-            used = _corners(places, heights[j], bends, 1e-9 * self._spread)
-            places, levels = places[used], heights[j][used]
-            mean = np.average(np.interp(term.x, places, levels), weights=weights)
+            used = _corners(places, heights[j], bends, _STRAIGHT * self._spread)
+            places, kept = places[used], heights[j][used]
+            mean = np.average(np.interp(term.x, places, kept), weights=weights)
             intercept += mean
-            curves.append(Curve(places, levels - mean))
+            curves.append(Curve(places, kept - mean))
             sloping = rises != 0 if term.direction else True
             edf.append(np.count_nonzero(used[:-1] & sloping))
-        loss = weights @ check_loss(resid, tau)
         solution = AdditiveSolution(
             np.r_[intercept, slopes],
             tuple(curves),
-            lams,
+            level.lams,
             np.array(edf),
             resid,
             dual,
-            float(loss),
+            float(weights @ check_loss(resid, level.tau)),
             float(found.loss),
         )
         return solution, [
-            term.pull(knots[j], dual, *shape_duals[2 * j : 2 * j + 2])
+            term.prices(knots[j], dual, *shape_duals[2 * j : 2 * j + 2])
             for j, term in enumerate(self.terms)
         ]
 
     def _observations(
         self, knots: list[Indices], offsets: Indices, tau: float, weights: Floats
-    ) -> Block:
+    ) -> Band:
         """Return the data's rows: every term's hats, then the linear columns."""
         hats = [term.hats(k) for term, k in zip(self.terms, knots, strict=True)]
         linear = self.X[:, 1:] - self._centres
         columns = [hat[0] + offset for hat, offset in zip(hats, offsets, strict=False)]
         last = offsets[-1] + np.arange(linear.shape[1])
-        return Block(
+        return Band(
             np.hstack([*columns, np.broadcast_to(last, linear.shape)]),
             np.hstack([*(hat[1] for hat in hats), linear]),
             above=tau * weights,
@@ -274,6 +362,20 @@ class AdditiveProblem:
         return np.concatenate([first, *(h - h[0] for h in others), slopes])
 
 
+def _offsets(knots: list[Indices]) -> Indices:
+    """Return where each term's variables begin, and where the last one's end."""
+    return np.cumsum([0, *map(len, knots)])
+
+
+def _revise_knots(
+    knots: Indices, used: Indices, new: Indices, dropped: Mask
+) -> Indices:
+    """Add the `new` knots, and drop the unused ones that were never `dropped` yet."""
+    keep = np.isin(knots, used) | dropped[knots]
+    dropped[knots[~keep]] = True
+    return np.union1d(knots[keep], new)
+
+
 def _typical(tau: float, weights: Floats) -> float:
     """Return the size of most rows' duals."""
     return min(tau, 1 - tau) * float(np.median(weights))
@@ -289,6 +391,6 @@ def _corners(
     used = np.r_[True, bends != 0, True]
     while True:
         miss = abs(np.interp(places, places[used], heights[used]) - heights)
-        if miss.max() <= slack + 1e-12 * abs(heights).max():
+        if miss.max() <= slack + _ROUNDING * abs(heights).max():
             return used
         used[miss.argmax()] = True

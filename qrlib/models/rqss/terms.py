@@ -12,14 +12,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from qrlib.storage import Storable
 from qrlib.validation import Floats, Indices
 
+# Tolerances, on which the answer depends.
 # A new bend must gain this share more than it costs, which bounds the relative error
 # of the objective. With a penalty near zero it must gain a share of one row's dual.
 _LEAST_GAIN = 1e-8
-_LEAST_PULL = 1e-9
+_LEAST_DUAL = 1e-9
 # Knots closer than this share of a piece have a slope that is mostly rounding error.
 _HAIR = 1e-7
+_HAIR_GAIN = 1 / 200  # of the penalty: what such a knot must gain over its neighbour
+
+# Tuning of the first knots, on which only the time depends.
+_CROWDED = 1e-3  # of an even spacing; a knot so near the next is left out
+_FEWEST_KNOTS, _KNOTS_WITHOUT_PENALTY = 20, 30
+_THINNING = 1.5  # times fewer knots than would balance the penalty
+_ALL_KNOTS_UP_TO = 1000  # distinct values, and up to this many times the balance:
+_ALL_KNOTS_FACTOR = 6
 
 SHAPES = {
     "increasing": ("direction", 1),
@@ -44,7 +54,7 @@ def locate(knots: Floats, x: Floats) -> tuple[Indices, Floats]:
 
 
 @dataclass(frozen=True)
-class Curve:
+class Curve(Storable, stored_as="broken line"):
     """Straight lines that join `heights` at `knots`, and go on past both ends.
 
     Examples
@@ -56,6 +66,7 @@ class Curve:
 
     knots: Floats
     heights: Floats
+    _stored = ("knots", "heights")
 
     def __call__(self, x: Floats) -> Floats:
         """Return the curve's height at each `x`."""
@@ -68,7 +79,7 @@ class Curve:
         return float(abs(np.diff(np.diff(self.heights) / np.diff(self.knots))).sum())
 
 
-class Block(NamedTuple):
+class Band(NamedTuple):
     """Rows of the programme, each with the same number of non-zero entries."""
 
     columns: Indices
@@ -77,11 +88,11 @@ class Block(NamedTuple):
     below: Floats
 
 
-def stack(blocks: list[Block], width: int) -> sparse.csr_array:
-    """Return the rows of all `blocks` as one matrix with `width` columns."""
-    lengths = np.concatenate([np.full(*block.columns.shape) for block in blocks])
-    entries = np.concatenate([block.entries.ravel() for block in blocks])
-    columns = np.concatenate([block.columns.ravel() for block in blocks])
+def as_sparse(bands: list[Band], width: int) -> sparse.csr_array:
+    """Return the rows of all `bands` as one matrix with `width` columns."""
+    lengths = np.concatenate([np.full(*band.columns.shape) for band in bands])
+    entries = np.concatenate([band.entries.ravel() for band in bands])
+    columns = np.concatenate([band.columns.ravel() for band in bands])
     starts = np.append(0, np.cumsum(lengths))
     return sparse.csr_array((entries, columns, starts), shape=(len(lengths), width))
 
@@ -123,9 +134,10 @@ class Term:
         last = len(self.values) - 1
         knots = np.linspace(0, last, min(count, last + 1)).round().astype(np.intp)
         places = self.values[knots]
-        bulk = np.ptp(places[len(places) // 10 : len(places) - len(places) // 10])
+        tenth = len(places) // 10
+        bulk = np.ptp(places[tenth : len(places) - tenth])
         room = np.minimum(np.diff(places)[:-1], places[-1] - places[1:-1])
-        return knots[np.r_[True, room > 1e-3 * bulk / count, True]]
+        return knots[np.r_[True, room > _CROWDED * bulk / count, True]]
 
     def first_knots(self, lam_per_weight: float) -> Indices:
         """Return a grid on which a bend costs about what a piece's points weigh.
@@ -134,10 +146,16 @@ class Term:
         A few hundred distinct values are quickest taken all at once.
         """
         count = len(self.values)
-        span = self.values[-1 - count // 20] - self.values[count // 20]
-        balanced = min(np.sqrt(span / lam_per_weight) if lam_per_weight else 30, count)
-        few = count <= min(6 * balanced, 1000) and 2 * count < len(self.x)
-        return self.spread_knots(count if few else max(int(balanced / 1.5), 20))
+        span = (
+            self.values[-1 - count // 20] - self.values[count // 20]
+        )  # the middle 90%
+        balanced = _KNOTS_WITHOUT_PENALTY
+        if lam_per_weight:
+            balanced = min(np.sqrt(span / lam_per_weight), count)
+        is_few = count <= min(_ALL_KNOTS_FACTOR * balanced, _ALL_KNOTS_UP_TO)
+        if is_few and 2 * count < len(self.x):
+            return self.spread_knots(count)
+        return self.spread_knots(max(int(balanced / _THINNING), _FEWEST_KNOTS))
 
     def hats(self, knots: Indices) -> tuple[Indices, Floats]:
         """Return each observation's two neighbouring knots and its share in each."""
@@ -145,7 +163,7 @@ class Term:
         piece, along = piece[self._value_of_row], along[self._value_of_row]
         return piece[:, None] + np.arange(2), np.column_stack([1 - along, along])
 
-    def bend_rows(self, knots: Indices, lam: float, least: float = 0.0) -> Block:
+    def bend_rows(self, knots: Indices, lam: float, least: float = 0.0) -> Band:
         """Return a row for each inner knot, which charges for a bend there.
 
         Its residual is how far the curve lies under the chord between the knots on
@@ -157,24 +175,24 @@ class Term:
         entries = [-lever / gaps[:-1], np.ones_like(lever), -lever / gaps[1:]]
         cost = np.maximum(lam / 2 / lever, least)
         forbidden = np.full_like(lever, np.inf)
-        return Block(
+        return Band(
             np.arange(len(lever))[:, None] + np.arange(3),
             np.column_stack(entries),
             above=forbidden if self.curvature < 0 else cost,
             below=forbidden if self.curvature > 0 else cost,
         )
 
-    def slope_rows(self, knots: Indices) -> Block:
+    def slope_rows(self, knots: Indices) -> Band:
         """Return a row for each piece that forbids a slope of the wrong sign."""
         count = len(knots) - 1 if self.direction else 0
-        return Block(
+        return Band(
             np.arange(count)[:, None] + np.arange(2),
             np.tile([self.direction, -self.direction], (count, 1)).astype(float),
             above=np.zeros(count),
             below=np.full(count, np.inf),
         )
 
-    def pull(
+    def prices(
         self, knots: Indices, dual: Floats, bend_dual: Floats, slope_dual: Floats
     ) -> Floats:
         """Return, for each distinct x, the loss saved by a unit rise of slope there.
@@ -196,7 +214,7 @@ class Term:
         return sag + np.interp(self.values, self.values[knots], at_knots - sag[knots])
 
     def missing_knots(
-        self, knots: Indices, pull: Floats, lam: float, typical_dual: float
+        self, knots: Indices, prices: Floats, lam: float, typical_dual: float
     ) -> Indices:
         """Return the best new knots of each piece, for a bend up and a bend down.
 
@@ -206,32 +224,32 @@ class Term:
         levers = np.r_[0.0, _lever(np.diff(self.values[knots])), 0.0]
         found = []
         for sign in [self.curvature] if self.curvature else [1, -1]:
-            gain = self._gain(pull, lam, sign)
+            gain = self._gain(prices, lam, sign)
             best = _peaks(gain, knots)
             beside = np.searchsorted(knots, best) - np.array([[1], [0]])
             sides = knots[beside]
             # A bend is at most a jump over the distance to the next knot. A convex
             # or concave curve cannot jump, so there the nearer end counts.
             walls = self.values[[[0], [-1]] if self.curvature else sides]
-            reach = abs(self.values[best] - walls).min(axis=0)
-            margin = lam / 2 * _LEAST_GAIN + _LEAST_PULL * typical_dual * reach
+            distance = abs(self.values[best] - walls).min(axis=0)
+            margin = lam / 2 * _LEAST_GAIN + _LEAST_DUAL * typical_dual * distance
             # Moving a bend by a hair gains nothing, unless the gap can hold a jump.
             hair = abs(self.values[best] - self.values[sides]) < _HAIR * levers[beside]
             # A knot on either side that would serve as well makes this one needless.
-            leads = gain[best] - gain[sides], sign * (pull[best] - pull[sides])
-            lead = (np.maximum(*leads) - hair * lam / 200).min(axis=0)
+            leads = gain[best] - gain[sides], sign * (prices[best] - prices[sides])
+            lead = (np.maximum(*leads) - hair * lam * _HAIR_GAIN).min(axis=0)
             found.append(best[np.minimum(gain[best], lead) > margin])
         return np.concatenate(found)
 
-    def _gain(self, pull: Floats, lam: float, sign: int) -> Floats:
+    def _gain(self, prices: Floats, lam: float, sign: int) -> Floats:
         """Return the net gain of a unit bend of this `sign` at each distinct x."""
-        gain = sign * pull - lam / 2
+        gain = sign * prices - lam / 2
         if not self.direction:
             return gain
         # A monotone curve is a sum of ramps, so a bend pairs with the best opposite
         # bend on its other side. A ramp that runs to an end needs no second bend.
-        opposite = -sign * pull - (np.inf if self.curvature else lam / 2)
-        opposite[[0, -1]] = -sign * pull[[0, -1]]
+        opposite = -sign * prices - (np.inf if self.curvature else lam / 2)
+        opposite[[0, -1]] = -sign * prices[[0, -1]]
         order = -1 if sign == self.direction else 1
         return gain + np.maximum.accumulate(opposite[::order])[::order]
 

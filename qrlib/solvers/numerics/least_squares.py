@@ -3,23 +3,23 @@
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from qrlib.design import Design
+from qrlib.matrices import Matrix, to_dense
 from qrlib.solvers.numerics.conditioning import condition
 from qrlib.validation import Floats
 
+_ROUNDING = 8 * np.finfo(float).eps  # tolerance: a residual this share of y is zero
 
-class Basis:
-    """Orthonormal columns `Q` with the same span as those of a design."""
 
-    def __init__(self, design: Design) -> None:
-        design.require_enough_rows()
-        with design.naming_collinear():
-            safe = condition(design.X)
+class Orthonormal:
+    """Orthonormal columns `Q` with the same span as those of `X`."""
+
+    def __init__(self, X: Matrix) -> None:
+        safe = condition(to_dense(X))
         self.Q, self._R = qr(safe.X, mode="economic", check_finite=False)
         self._to_original = safe.to_original
 
     def coef(self, coordinates: Floats) -> Floats:
-        """Return the design's coefficients for the fit ``Q @ coordinates``."""
+        """Return the coefficients of `X` for the fit ``Q @ coordinates``."""
         return self._to_original(solve_triangular(self._R, coordinates))
 
 
@@ -27,5 +27,11 @@ def residuals(Q: Floats, y: Floats) -> Floats:
     """Return the least-squares residuals, with exact zeros for mere rounding error."""
     resid = y - Q @ (Q.T @ y)
     resid -= Q @ (Q.T @ resid)  # a second pass wins back the digits of a large mean
-    resid[np.abs(resid) <= 8 * np.finfo(float).eps * np.abs(y).mean()] = 0
+    resid[np.abs(resid) <= _ROUNDING * np.abs(y).mean()] = 0
     return resid
+
+
+def weighted_solve(Q: Floats, y: Floats, weights: Floats) -> Floats:
+    """Return the coordinates of the weighted least-squares fit of `y` on `Q`."""
+    roots = np.sqrt(weights)
+    return np.asarray(np.linalg.lstsq(Q * roots[:, None], y * roots)[0], dtype=float)

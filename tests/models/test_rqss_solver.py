@@ -45,7 +45,8 @@ def highs_objective(X, terms, y, tau, lams, weights):
 
 def objective_of_curves(solution, X, terms, y, tau, weights):
     """Recompute the objective from the curves alone, and check their shapes."""
-    r = y - solution.predict(X, np.column_stack([term.x for term in terms]))
+    parts = [curve(term.x) for curve, term in zip(solution.curves, terms, strict=True)]
+    r = y - X @ solution.params - sum(parts)
     total = weights @ np.maximum(tau * r, (tau - 1) * r)
     for curve, term, lam in zip(solution.curves, terms, solution.lams, strict=True):
         slopes = np.diff(curve.heights) / np.diff(curve.knots)

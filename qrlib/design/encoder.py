@@ -1,0 +1,144 @@
+"""What a formula learnt from the data: enough to encode new rows, and no row itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qrlib.design.factors import Categorical, Columns, Factor, Numeric
+from qrlib.design.matrix import Layout
+from qrlib.design.table import Table, as_frame, get_column, missing_rows
+from qrlib.design.values import plain
+from qrlib.matrices import Matrix
+from qrlib.storage import Storable
+from qrlib.validation import Floats, Mask
+
+
+@dataclass(frozen=True)
+class Smooth(Storable, stored_as="smooth term"):
+    """A ``qss`` term: its short name, what it smooths over, and its options.
+
+    Attributes
+    ----------
+    factor : int
+        Its position among the encoder's factors.
+    """
+
+    name: str
+    variable: str
+    options: dict[str, Any]
+    factor: int
+    _stored = ("name", "variable", "options", "factor")
+
+
+class Rows:
+    """The arrays of a table's complete rows.
+
+    Attributes
+    ----------
+    X : ndarray or sparse array
+        The design matrix, without smooth terms.
+    smooth_x : ndarray
+        The variable of each smooth term, a column each.
+    y : ndarray
+        The response; empty unless it was asked for.
+    index : pandas.Index
+        The labels of all the rows, complete or not.
+    """
+
+    def __init__(
+        self,
+        X: Matrix,
+        smooth_x: Floats,
+        y: Floats,
+        index: pd.Index,
+        complete: Mask | None = None,
+    ) -> None:
+        self.X, self.smooth_x, self.y, self.index = X, smooth_x, y, index
+        self._complete = complete
+
+    def expand(self, values: Floats) -> Floats:
+        """Return a row of `values` for every label, NaN for an incomplete row."""
+        if self._complete is None:
+            return values
+        full = np.full((len(self.index), *values.shape[1:]), np.nan)
+        full[self._complete] = values
+        return full
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Storable, stored_as="encoder"):
+    """The recipe that turns a table into `Rows`.
+
+    Attributes
+    ----------
+    response : Numeric
+    factors : list of Numeric or Categorical
+        The parts of the right side, such as ``x``, ``g`` and ``poly(z, 3)``.
+    smooths : tuple of Smooth
+    layout : Layout
+    sparse : bool
+        Whether the model takes a sparse matrix.
+    """
+
+    response: Numeric
+    factors: list[Factor]
+    smooths: tuple[Smooth, ...]
+    layout: Layout
+    sparse: bool
+    _stored = ("response", "factors", "smooths", "layout", "sparse")
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns of the table that the right side reads."""
+        return _variables(self.factors)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of `variables` that the formula treats as labels of groups."""
+        return _variables([f for f in self.factors if isinstance(f, Categorical)])
+
+    def encode(self, data: Table, response: bool = False) -> Rows:
+        """Return the arrays of the complete rows of `data`."""
+        frame = as_frame(data)
+        factors = self.factors + [self.response] * response
+        columns = {name: get_column(frame, name) for name in _variables(factors)}
+        gaps = list(missing_rows(columns).values())
+        complete = ~np.logical_or.reduce(gaps) if gaps else None
+        n = len(frame) if complete is None else int(complete.sum())
+        y = np.empty(0)
+        if n == 0:
+            X = np.empty((0, len(self.layout.columns)))
+            return Rows(X, np.empty((0, len(self.smooths))), y, frame.index, complete)
+        columns = complete_rows(columns, complete)
+        values = [encode_factor(factor, columns) for factor in factors]
+        if response:
+            y = values.pop()[:, 0]
+        return Rows(*self.arrays(values, n), y, frame.index, complete)
+
+    def arrays(self, encoded: list[Any], n: int) -> tuple[Matrix, Floats]:
+        """Return the design matrix and the smooth terms' variables of `n` rows."""
+        smooth_x = [encoded[smooth.factor] for smooth in self.smooths]
+        X = self.layout.fill(encoded, n, self.sparse)
+        return X, np.hstack([np.empty((n, 0)), *smooth_x])
+
+
+def encode_factor(factor: Factor, columns: Columns) -> Any:
+    """Return a factor's numbers, or its level codes, on columns without gaps."""
+    return factor.encode(factor.expression.evaluate(columns), columns)
+
+
+def complete_rows(
+    columns: Mapping[str, pd.Series], kept: Mask | None
+) -> dict[str, pd.Series]:
+    """Return the `kept` rows of each column (None keeps all), in plain dtypes."""
+    return {
+        name: plain(column if kept is None else column[kept])
+        for name, column in columns.items()
+    }
+
+
+def _variables(factors: list[Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(v for f in factors for v in f.expression.variables))

@@ -1,0 +1,44 @@
+"""Quantile levels as the labels of a table."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from qrlib.validation import as_printed, validate_taus
+
+
+class LevelIndex(pd.Index):
+    """Levels that are found by 0.3, and also by ``0.1 * 3``, which is not quite 0.3."""
+
+    def get_loc(self, key: Hashable) -> Any:
+        """Return the position of a level."""
+        return super().get_loc(_tidy(key))
+
+    def get_indexer(self, target: Any, *args: Any, **options: Any) -> Any:
+        """Return the position of each of several levels."""
+        return super().get_indexer(pd.Index(target).map(_tidy), *args, **options)
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(_tidy(key))
+
+
+def level_index(tau: ArrayLike) -> pd.Index:
+    """Return labels for the levels, which a user can look up as printed or as given.
+
+    Examples
+    --------
+    >>> levels = level_index(np.arange(0.1, 0.35, 0.1))
+    >>> levels.get_loc(0.3), levels.get_loc(0.1 * 3)
+    (2, 2)
+    """
+    index = pd.Index(validate_taus(tau), name="tau")
+    if (index != np.ravel(tau)).any():
+        index.__class__ = LevelIndex  # its constructor would give a plain Index
+    return index
+
+
+def _tidy(key: object) -> object:
+    return as_printed(key) if isinstance(key, float | np.floating) else key

@@ -1,0 +1,116 @@
+"""Linear quantile regression from a formula."""
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qrlib.design import Table, build_design
+from qrlib.errors import InputError
+from qrlib.models.lasso import LassoFit, fit_lasso
+from qrlib.models.noncrossing import NoncrossingFit, fit_noncrossing
+from qrlib.models.rq.fit import RqFit
+from qrlib.selection.folds import split_folds
+from qrlib.solvers import rq_fit
+from qrlib.validation import PerRow, validate_flag, validate_taus
+
+__all__ = ["RqFit", "rq"]
+
+
+@overload
+def rq(
+    formula: str,
+    data: Table,
+    tau: ArrayLike = ...,
+    *,
+    weights: PerRow | None = ...,
+    lasso: None = ...,
+    noncrossing: Literal[False] = ...,
+) -> RqFit: ...
+@overload
+def rq(
+    formula: str,
+    data: Table,
+    tau: ArrayLike = ...,
+    *,
+    weights: PerRow | None = ...,
+    lasso: float | Literal["cv"],
+    unpenalised: str | Sequence[str] = ...,
+    folds: int | PerRow | None = ...,
+    noncrossing: bool = ...,
+) -> LassoFit: ...
+@overload
+def rq(
+    formula: str,
+    data: Table,
+    tau: ArrayLike = ...,
+    *,
+    weights: PerRow | None = ...,
+    lasso: None = ...,
+    noncrossing: bool,
+) -> RqFit | NoncrossingFit: ...
+def rq(
+    formula: str,
+    data: Table,
+    tau: ArrayLike = 0.5,
+    *,
+    weights: PerRow | None = None,
+    lasso: float | Literal["cv"] | None = None,
+    unpenalised: str | Sequence[str] = (),
+    folds: int | PerRow | None = None,
+    noncrossing: bool = False,
+) -> RqFit | LassoFit | NoncrossingFit:
+    """Return the linear fit with the least total check loss, at each level.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"y ~ poly(x, 2) + group"``.
+    data : DataFrame or dict
+        A pandas, Polars or Arrow table, or a dict of columns. Rows with a missing
+        value are left out with a warning.
+    tau : float or sequence of float
+        Quantile levels, strictly between 0 and 1. One level gives numbers and
+        Series; a sequence gives Series and DataFrames with a column for each.
+    weights : str or array_like, optional
+        A column's name, or a number for each row, that multiplies the row's loss.
+    lasso : float or "cv", optional
+        Adds this penalty times the sum of ``abs(coefficient) * standard deviation``
+        over all columns but the intercept. ``"cv"`` chooses it for each level by
+        cross-validation. There may then be more columns than rows.
+    unpenalised : str or sequence of str
+        Terms, or single columns, that the lasso leaves alone.
+    folds : int, str or array_like, optional
+        For the lasso's cross-validation, a column or a label for each row: rows with
+        one label are held out together. Or a number of random folds; 5 by default.
+    noncrossing : bool
+        Fit the levels jointly, so that they are in order at every observed row.
+
+    Returns
+    -------
+    RqFit, LassoFit or NoncrossingFit
+
+    Examples
+    --------
+    >>> import qrlib as qr
+    >>> fit = qr.rq("runs ~ hits", qr.load_dataset("teams"), tau=[0.25, 0.75])
+    >>> fit.params.loc["hits"].round(3).to_dict()
+    {0.25: 0.516, 0.75: 0.498}
+    >>> fit.predict({"hits": [1000]}).round(1)
+    tau   0.25   0.75
+    0    451.8  556.6
+    """
+    taus, noncrossing = validate_taus(tau), validate_flag(noncrossing, "noncrossing")
+    if lasso is None and (len(unpenalised) or folds is not None):
+        raise InputError("unpenalised and folds go with a penalty, such as lasso='cv'.")
+    n_folds, labels = split_folds(folds)
+    design = build_design(formula, data, weights=weights, extra=labels, sparse=True)
+    if lasso is not None and not np.array_equal(lasso, 0):
+        return fit_lasso(design, tau, lasso, unpenalised, n_folds, noncrossing)
+    design.require_enough_rows()
+    if noncrossing:
+        return fit_noncrossing(design, tau)
+    with design.naming_collinear():
+        solution = rq_fit(design.X, design.y, taus, weights=design.weights)
+    return RqFit(design, tau, solution.params, solution.resid)

@@ -1,0 +1,1 @@
+"""Choosing a penalty, for any family: `folds`, `criteria`, and the `search`."""

@@ -1,0 +1,65 @@
+"""One model of each family, for the tests that hold every family to the contract.
+
+A new family adds a line to `FAMILIES`, and a file to tests/stored/.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import qrlib as qr
+
+TAUS = [0.7, 0.15, 0.43]
+LINEAR, SMOOTH = "y ~ x + I(x**2) + z + g", "y ~ qss(x, lam=0.4) + z + g"
+
+
+class Family(NamedTuple):
+    fit: Callable  # takes a table, and any weights
+    has_errors: bool = True
+
+
+def _model(function, formula, **settings):
+    return lambda data, **weights: function(formula, data, TAUS, **settings, **weights)
+
+
+FAMILIES = {
+    "rq": Family(_model(qr.rq, LINEAR)),
+    "noncrossing": Family(_model(qr.rq, LINEAR, noncrossing=True)),
+    "lasso": Family(_model(qr.rq, LINEAR, lasso=3), has_errors=False),
+    "lasso_noncrossing": Family(
+        _model(qr.rq, LINEAR, lasso=3, unpenalised="g", noncrossing=True),
+        has_errors=False,
+    ),
+    "rqss": Family(_model(qr.rqss, SMOOTH)),
+    "rqss_noncrossing": Family(_model(qr.rqss, SMOOTH, noncrossing=True)),
+    "crq": Family(_model(qr.crq, LINEAR, event="seen")),
+    "qlm": Family(_model(qr.qlm, LINEAR)),
+    "hetlm": Family(lambda data, **weights: qr.hetlm(LINEAR, data, **weights)),
+    "process": Family(
+        lambda data, **weights: qr.rq_process(LINEAR, data, **weights), has_errors=False
+    ),
+    "rearranged": Family(
+        lambda data, **weights: qr.rq(LINEAR, data, TAUS, **weights).rearranged(),
+        has_errors=False,
+    ),
+}
+
+
+def sample(n=151, seed=0):
+    """Return data whose spread shrinks to nothing, so that fitted quantiles cross."""
+    rng = np.random.default_rng(seed)
+    x, z, g = rng.uniform(0, 3, n), rng.normal(size=n), rng.choice(["a", "b"], n)
+    y = 5 + (x - 1) ** 2 + z + (g == "b") + (0.05 + x**2 / 6) * rng.normal(size=n)
+    return pd.DataFrame(
+        {"x": x, "z": z, "g": g, "y": y, "seen": rng.uniform(size=n) < 0.9}
+        | {"w": rng.integers(0, 4, n), "site": np.arange(n) % 30, "secret": "Ada"},
+        index=np.arange(n) + 1000,
+    )
+
+
+NEW = pd.DataFrame(
+    {"x": [0.5, 2.5, None], "z": [1.0, -1.0, 0.0], "g": ["b", "a", "a"], "y": 6.0},
+    index=["first", "second", "gap"],
+)
