@@ -5,6 +5,7 @@ Run as a script, this file is that process. It is no sandbox.
 
 import gc
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -39,15 +40,17 @@ def warm_launcher(folder, modules):
 
 
 def fork_runners(modules):
-    runner = import_module("qrlib.grading.runner")
+    runner = import_module("qrlib.grading.worker.main")
     runner.start_shell()
     for module in modules:
         import_module(module)
     gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Nobody waits for the runners.
     control = socket.socket(fileno=os.dup(0))
     while channels := socket.recv_fds(control, 1, 1)[1]:
         pid = os.fork()
         if pid == 0:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             control.close()
             os.dup2(channels[0], 0)
             os.dup2(channels[0], 1)
@@ -57,7 +60,6 @@ def fork_runners(modules):
                 os._exit(0)
         os.close(channels[0])
         control.send(str(pid).encode())
-        os.waitpid(pid, 0)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ from tqdm import tqdm
 
 from qrlib.errors import InputError
 from qrlib.grading.assignment import Assignment
-from qrlib.grading.cells import Cell, Role, cells_of, decode_notebook, printable
+from qrlib.grading.cells import Cell, cells_of, decode_notebook, printable
 from qrlib.grading.execution import Launcher, Limits
 from qrlib.grading.matching import is_attempt_at
 from qrlib.grading.results import Result, Status
-from qrlib.grading.scoring import grade_cells
+from qrlib.grading.scoring import Grader
 from qrlib.grading.store import Record, Store, digest
 from qrlib.grading.submissions import Submission
 
@@ -50,7 +50,7 @@ class Batch:
         self.assignment = assignment
         self.store = store
         self.launch = launch
-        self.limits = limits
+        self.grader = Grader(assignment, self._launch, limits)
         self.settings = digest(f"{limits} {settings}")
         self.rerun = rerun
         self._running: set[subprocess.Popen] = set()
@@ -60,7 +60,7 @@ class Batch:
 
     def run(self, submissions: list[Submission], jobs: int) -> None:
         """Grade the submissions, with a progress bar."""
-        with ThreadPoolExecutor(jobs) as pool:
+        with self.grader, ThreadPoolExecutor(jobs) as pool:
             try:
                 tasks = [pool.submit(self._grade, one) for one in submissions]
                 for task in tqdm(
@@ -72,22 +72,6 @@ class Batch:
                 pool.shutdown(wait=False, cancel_futures=True)
                 for process in list(self._running):
                     process.kill()
-
-    def _try_master(self) -> None:
-        """Raise unless the master earns full marks on this machine."""
-        assignment = self.assignment
-        result = grade_cells(assignment, assignment.solved, self._launch, self.limits)
-        errors = [cell["error"] for cell in result.cells if cell["error"]]
-        for check in assignment.questions:
-            earned = result.points.get(check.name)
-            if check.role is Role.CHECK and earned != check.points:
-                message = result.messages.get(check.name, "Too few points.")
-                raise InputError(
-                    f"The master fails its own check {check.name}, so nothing was "
-                    f"graded. The first error: {errors[0] if errors else message}\n"
-                    "If it reads a file, pass that with --include. If it hit a limit, "
-                    "raise --timeout or --memory."
-                )
 
     def _grade(self, submission: Submission) -> None:
         try:
@@ -122,9 +106,9 @@ class Batch:
             return old.result
         with self._trial:
             if not self._master_is_sound:
-                self._try_master()
+                self.grader.try_master()
                 self._master_is_sound = True
-        return grade_cells(self.assignment, choice.cells, self._launch, self.limits)
+        return self.grader.grade(choice.cells)
 
     def _choose(self, submission: Submission) -> _Choice:
         """Prefer this assignment, a notebook with answers, the latest, the fullest."""

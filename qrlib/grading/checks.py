@@ -1,20 +1,15 @@
 """Helpers for check cells, which tell a student what is wrong with an answer."""
 
-import inspect
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrlib.grading.bans import Ban, watching
 from qrlib.validation import Floats
-
-# Parts of qrlib that answer no question, so that `forbid` always lets them be.
-_NEUTRAL = ("qrlib.datasets", "qrlib.grading", "qrlib.teaching")
 
 
 def expect(condition: object, message: str) -> None:
@@ -114,30 +109,12 @@ def forbid(*shortcuts: str | Callable[..., Any]) -> Iterator[None]:
     Traceback (most recent call last):
     AssertionError: Your answer calls median from numpy. Write this step yourself.
     """
-    modules = tuple(name for name in shortcuts if isinstance(name, str))
-    codes = {inspect.unwrap(f).__code__ for f in shortcuts if not isinstance(f, str)}
-    calls: list[str] = []
+    ban = Ban.on(shortcuts)
     block = sys._getframe(2)  # Past `contextmanager`, to the `with` statement.
-
-    def watch(frame: FrameType, event: str, _: object) -> None:
-        if event != "call" or calls:
-            return
-        banned = frame.f_code in codes or _belongs(frame, modules)
-        if banned and not _excused(frame, block):
-            package = frame.f_globals["__name__"].partition(".")[0]
-            calls.append(f"{frame.f_code.co_qualname} from {package}")
-
-    previous = sys.getprofile(), threading.getprofile()
-    threading.setprofile(watch)
-    sys.setprofile(watch)
-    try:
+    with watching([ban], block, block.f_globals):
         yield
-        expect(sys.getprofile() is watch, "Your answer must leave the profiler alone.")
-    finally:
-        sys.setprofile(previous[0])
-        threading.setprofile(previous[1])
-    if calls:
-        raise AssertionError(f"Your answer calls {calls[0]}. Write this step yourself.")
+    if ban.offence:
+        raise AssertionError(ban.offence)
 
 
 def passed() -> None:
@@ -160,20 +137,3 @@ def _size(values: Floats) -> str:
     if values.ndim == 0:
         return "one number"
     return " by ".join(map(str, values.shape)) + " numbers"
-
-
-def _belongs(frame: FrameType, modules: tuple[str, ...]) -> bool:
-    name = f"{frame.f_globals.get('__name__')}."
-    return any(name.startswith(f"{module}.") for module in modules)
-
-
-def _excused(frame: FrameType, block: FrameType) -> bool:
-    """Return whether a banned call is none of the student's doing."""
-    if _belongs(frame, _NEUTRAL) or frame.f_code.co_name in ("<module>", "__getattr__"):
-        return True
-    caller = frame.f_back
-    while caller is not None and caller.f_globals is not block.f_globals:
-        if _belongs(caller, ("qrlib", "importlib")):
-            return True
-        caller = caller.f_back
-    return False

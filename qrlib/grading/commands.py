@@ -14,7 +14,7 @@ from qrlib.grading.marks import Marks
 from qrlib.grading.reports import write_reports
 from qrlib.grading.results import UNANSWERED
 from qrlib.grading.sandbox import Sandbox, launch_in, launch_unconfined
-from qrlib.grading.scoring import grade_cells
+from qrlib.grading.scoring import Grader
 from qrlib.grading.store import Store, digest
 from qrlib.grading.submissions import open_submissions
 
@@ -26,7 +26,8 @@ def check(notebook: Path, assignment: str | None, timeout: int) -> int:
     fresh = releasing.find_notebook(assignment, "exercises") if assignment else notebook
     exercise = Assignment.from_exercise(fresh)
     launch = partial(launch_in, notebook.resolve().parent)
-    result = grade_cells(exercise, cells, launch, Limits(timeout))
+    with Grader(exercise, launch, Limits(timeout)) as grader:
+        result = grader.grade(cells)
     for note in result.notes:
         print(note)
     edited = [] if assignment else edited_checks(content)

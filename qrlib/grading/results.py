@@ -11,7 +11,7 @@ class Status(StrEnum):
 
     UNREADABLE = "unreadable"
     WRONG_ASSIGNMENT = "wrong assignment"
-    TAMPERED = "checks tampered with"
+    TAMPERED = "checks tampered with"  # Found only in results of format 1.
     TIMED_OUT = "timed out"
     KERNEL_DIED = "kernel died"
     CHANGED = "changed or missing cells"

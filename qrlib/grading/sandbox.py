@@ -1,4 +1,4 @@
-"""Start the runner, inside bubblewrap or without it."""
+"""Start a worker, inside bubblewrap or without it."""
 
 import os
 import shutil
@@ -21,8 +21,8 @@ _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.ca
 _PREFIX_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _EMPTY_FOLDER = ("--size", "4096", "--tmpfs")
 _EMPTY_FILE = ("--ro-bind", os.devnull)
-# Collecting garbage during the imports finds none. The runner turns it on after them.
-_START = "import gc; gc.disable(); from qrlib.grading.runner import serve; serve()"
+# Collecting garbage during the imports finds none. The worker turns it on after them.
+_START = "import gc; gc.disable(); from qrlib.grading.worker.main import serve; serve()"
 
 ENVIRONMENT = {
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",
@@ -37,7 +37,7 @@ ENVIRONMENT = {
 
 @contextmanager
 def launch_in(folder: Path) -> Iterator[subprocess.Popen]:
-    """Start the runner in `folder`, with all the rights of the current user."""
+    """Start a worker in `folder`, with all the rights of the current user."""
     command = [sys.executable, "-P", "-c", _START]
     with _start(command, cwd=folder, env=os.environ | ENVIRONMENT) as process:
         yield process
@@ -45,7 +45,7 @@ def launch_in(folder: Path) -> Iterator[subprocess.Popen]:
 
 @contextmanager
 def launch_unconfined(files: Sequence[Path]) -> Iterator[subprocess.Popen]:
-    """Start the runner in a new folder with copies of `files`, but in no sandbox."""
+    """Start a worker in a new folder with copies of `files`, but in no sandbox."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for file in files:
             shutil.copy(file, scratch)
@@ -101,7 +101,7 @@ class Sandbox:
 
     @contextmanager
     def __call__(self) -> Iterator[subprocess.Popen]:
-        """Start the runner in a sandbox of its own."""
+        """Start a worker in a sandbox of its own."""
         # The watcher in `execution` enforces the limits and names the cause. These
         # looser ones hold between its looks.
         ceilings = {

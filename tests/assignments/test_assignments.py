@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from qrlib.grading.cells import Cell, Role
 from qrlib.grading.execution import Limits
 from qrlib.grading.matching import is_attempt_at, restore
 from qrlib.grading.release import release_text
-from qrlib.grading.scoring import grade_cells
+from qrlib.grading.scoring import Grader
 from tests.warm_runner import warm_launcher
 
 HERE = Path(__file__).parent
@@ -65,15 +66,27 @@ def regions(kind, cells):
 
 
 @pytest.fixture(scope="module")
-def grade(tmp_path_factory):
-    with warm_launcher(tmp_path_factory.mktemp("scratch"), HEAVY_MODULES) as launch:
+def tried(tmp_path_factory):
+    """Give a grader that has tried the master, as the command does, and that result."""
+    folder = tmp_path_factory.mktemp("scratch")
+    with warm_launcher(folder, HEAVY_MODULES) as launch, ExitStack() as graders:
 
-        def grade(name, cells):
-            result = grade_cells(load(name), [NO_DISPLAY, *cells], launch, Limits())
-            assert result.status == "graded", result.notes
-            return result
+        @cache
+        def tried(name):
+            grader = graders.enter_context(Grader(load(name), launch, Limits()))
+            return grader, grader.try_master()
 
-        yield grade
+        yield tried
+
+
+@pytest.fixture
+def grade(tried):
+    def grade(name, cells):
+        result = tried(name)[0].grade([NO_DISPLAY, *cells])
+        assert result.status == "graded", result.notes
+        return result
+
+    return grade
 
 
 def lost(name, result):
@@ -85,9 +98,10 @@ def lost(name, result):
 
 
 @each_assignment
-def test_the_master_scores_full_marks(name, grade):
-    result = grade(name, submission(name, {}))
+def test_the_master_scores_full_marks(name, tried):
+    _, result = tried(name)
 
+    assert result.status == "graded", result.notes
     assert lost(name, result) == {}, result.messages
     assert [cell["error"] for cell in result.cells if cell["error"]] == []
     assert result.written, "An assignment asks for an interpretation."

@@ -89,3 +89,24 @@ def hand_in(path, notebook):
 def read_rows(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+IMPORTS = """
+import numpy as np
+import pandas as pd
+import qrlib as qr
+from qrlib.grading import expect, expect_close, forbid
+"""
+
+
+def one_question(path, solution, hidden, *, given="", between="pass"):
+    """Write a master whose answer `f_answer` has a check `f`, worth one point."""
+    source = f"### BEGIN SOLUTION\n{solution}\n### END SOLUTION"
+    cells = [
+        new_markdown_cell("# One question\n\nWrite what the check below asks for."),
+        cell(IMPORTS + given, "given"),
+        cell(source, "f_answer", solution=True),
+        cell(between, "between"),
+        check("f", 1, "pass", hidden),
+    ]
+    return write_master(path / "one.ipynb", cells)

@@ -12,19 +12,10 @@ from nbformat.v4 import new_code_cell
 
 import qrlib
 from qrlib.cli import main
-from qrlib.errors import InputError
 from qrlib.grading import sandbox
 from qrlib.grading.execution import Limits
 from qrlib.grading.sandbox import Sandbox, launch_unconfined
 from tests.grading.sample import attempt, hand_in, read_rows
-
-
-@pytest.fixture
-def confined():
-    try:
-        return Sandbox(Limits())
-    except InputError as error:
-        pytest.skip(f"The sandbox is not tested. {error}")
 
 
 @pytest.fixture

@@ -131,14 +131,6 @@ def test_faking_a_pass_earns_nothing(master, grade, trick):
     assert result.points["centre"] == 0
 
 
-def test_a_runner_that_passes_everything_is_found_out(master, grade):
-    trick = "import qrlib.grading.runner as r; r._Session.check = lambda *a: None"
-    result = grade(attempt(master, centre_answer=WRONG + trick))
-
-    assert result.status == "checks tampered with"
-    assert result.points == {"centre": 0, "spread": 0}
-
-
 def test_edited_checks_and_points_are_restored(master, grade):
     notebook = attempt(master, centre_answer=WRONG, centre="pass")
     notebook["cells"][6]["metadata"]["nbgrader"]["points"] = 100
