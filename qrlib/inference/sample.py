@@ -148,7 +148,7 @@ def _orthonormalise(X: Matrix, weights: Floats | None) -> tuple[Matrix, Floats]:
     if weights is not None:
         safe = condition(sparse.diags_array(weights) @ safe.X)
         transform = transform @ safe.to_original(np.eye(p))
-    if not isinstance(X, np.ndarray):
+    if safe.root is None:  # sparse
         scale = 1 / np.sqrt((safe.X**2).sum(axis=0))
         return safe.X @ sparse.diags_array(scale), transform * scale
     inverse = np.linalg.inv(safe.root * np.sqrt(n))

@@ -4,19 +4,28 @@ import numpy as np
 
 from qrlib.errors import InputError, SolverError
 from qrlib.matrices import Matrix
-from qrlib.solvers.exact.all_rows import solve_directly
+from qrlib.solvers.exact.all_rows import solve_on_all_rows
+from qrlib.solvers.exact.light_rows import settle_light_rows
 from qrlib.solvers.exact.working_set import is_small, solve_from
-from qrlib.solvers.numerics.arrays import noise, repeated, rough_quartiles, take_rows
+from qrlib.solvers.numerics.arrays import repeated, rough_quartiles, take_rows
 from qrlib.solvers.numerics.conditioning import condition, constant_column
-from qrlib.solvers.programme import NotSpanned, Programme, Unbounded, Vertex
-from qrlib.solvers.warm_start.first_guess import (
-    cold_guess,
-    least_squares,
-    level,
-    reach_of_rows,
-)
-from qrlib.solvers.warm_start.newton import first_guess
-from qrlib.validation import Floats
+from qrlib.solvers.programme import NotSpanned, Programme, Solution, Unbounded, Vertex
+from qrlib.solvers.ties import TieBreakers
+from qrlib.solvers.warm_start.cold_start import cold_guess, least_squares, level
+from qrlib.solvers.warm_start.guess import guess_at
+from qrlib.solvers.warm_start.leverage import rough_leverage
+from qrlib.validation import Floats, Indices, require_finite
+
+# Tolerances, which keep the arithmetic within the range of a float.
+_LEAST_WEIGHT = 1e-250  # of the greatest; a lighter row counts as having none
+_FAR_FROM_ZERO = 50  # interquartile ranges; a response this far out is centred
+_MODERATE = 1e20  # sizes within this factor of 1 keep their unit
+_LARGEST_RESPONSE = 1e270  # after rescaling; this leaves room for sums and products
+_LEAST_SPREAD = 1e-80  # after rescaling; the simplex method's nudges are far smaller
+
+# Tuning: the rows in the first band around a given start.
+_LEAST_BAND_PER_COLUMN = 20
+_LARGEST_BAND_SHARE = 0.3
 
 
 class Problem:
@@ -27,14 +36,34 @@ class Problem:
     X, y : array
         The design and the response.
     weights : ndarray, optional
-        Non-negative. Rows of weight 0 take no part in the fit.
+        Non-negative. Rows of weight 0 are dropped here, and take no part in the fit.
+    tie_break : ndarray, shape (k, p), optional
+        Objectives that choose among optimal fits, ahead of the usual ones.
+
+    Attributes
+    ----------
+    rows : ndarray of int or None
+        The rows that were kept; None if all were.
     """
 
-    def __init__(self, X: Matrix, y: Floats, weights: Floats | None = None) -> None:
-        self.rows = None
-        if weights is not None and not weights.all():
-            self.rows = weights.nonzero()[0]
-            X, y, weights = take_rows(X, self.rows), y[self.rows], weights[self.rows]
+    def __init__(
+        self,
+        X: Matrix,
+        y: Floats,
+        weights: Floats | None = None,
+        tie_break: Floats | None = None,
+    ) -> None:
+        self._given = X, y
+        self.rows: Indices | None = None
+        self.weights, self.weight_unit = None, 1.0
+        if weights is not None:
+            self.weight_unit = _unit(heaviest := weights.max())
+            if not (counts := weights > _LEAST_WEIGHT * heaviest).all():
+                if isinstance(X, np.ndarray):  # `condition` checks only the rows kept
+                    require_finite(X, "X")
+                self.rows = rows = counts.nonzero()[0]
+                X, y, weights = take_rows(X, rows), y[rows], weights[rows]
+            self.weights = weights / self.weight_unit
         n, p = X.shape
         if n < p:
             counted = "" if self.rows is None else " with a positive weight"
@@ -43,24 +72,16 @@ class Problem:
                 "Use fewer columns or more rows, or a lasso penalty."
             )
         self.design = condition(X)
-
-        # Shift the response if it is far from zero, and rescale it if it is extreme.
-        low, middle, high = rough_quartiles(y)
-        self.offset = np.zeros(p)
-        if abs(middle) > 50 * (high - low) and (one := constant_column(X)) is not None:
-            y = y - middle
-            self.offset[one] = middle / X[0, one]
-        self.unit = _unit(high - low or np.abs(y).max())
-        self.y = y if self.unit == 1 else y / self.unit
-        self.weight_unit = 1.0 if weights is None else _unit(weights.max())
-        self.weights = None if weights is None else weights / self.weight_unit
-        self.tilt = _Tilt(self.design.X, self.weights)
-        self.reach: Floats | None = None
+        self.y, self.offset, self.unit = _safe_response(X, y)
+        self._tie_breakers = TieBreakers(X, self.design, self.weights, tie_break)
+        self._leverage: Floats | None = None
 
     def programme(self, lower: Floats, upper: Floats) -> Programme:
         """Return the programme with these bounds on the dual."""
         X, root = self.design.X, self.design.root
-        return Programme(X, self.y, lower, upper, root, self.tilt, np.zeros(X.shape[1]))
+        root = np.empty((0, 0)) if root is None else root
+        no_score = np.zeros(X.shape[1])
+        return Programme(X, self.y, lower, upper, root, self._tie_breakers, no_score)
 
     def at_level(self, tau: float) -> Programme:
         """Return the programme of the check loss at level `tau`."""
@@ -78,7 +99,7 @@ class Problem:
         lie between it and the optimum.
         """
         try:
-            return self._search(programme, start, share)
+            return settle_light_rows(programme, self._search(programme, start, share))
         except (NotSpanned, Unbounded):
             raise SolverError(
                 "The solver could not find rows that pin down every coefficient. "
@@ -95,13 +116,13 @@ class Problem:
         if is_small(programme):
             if start is None:
                 resid = least_squares(programme, level(programme))[1]
-            return solve_directly(programme, resid, close=start is not None)
-        if self.reach is None:
-            self.reach = reach_of_rows(programme)
+            return solve_on_all_rows(programme, resid, close=start is not None)
+        if self._leverage is None:
+            self._leverage = rough_leverage(programme)
         if start is None:
-            return solve_from(programme, cold_guess(programme, self.reach))
-        share = min(max(share, 20 * p / n), 0.3)
-        guess = first_guess(programme, start, resid, self.reach, share)
+            return solve_from(programme, cold_guess(programme, self._leverage))
+        share = min(max(share, _LEAST_BAND_PER_COLUMN * p / n), _LARGEST_BAND_SHARE)
+        guess = guess_at(programme, start, resid, self._leverage, share)
         return solve_from(programme, guess)
 
     def to_original(self, params: Floats) -> Floats:
@@ -112,26 +133,53 @@ class Problem:
         """Return the user's coefficients in the coordinates of the programme."""
         return self.design.from_original(params - self.offset) / self.unit
 
+    def solution(self, vertex: Vertex) -> Solution:
+        """Return `vertex` in the user's units, with the dropped rows put back."""
+        params = self.to_original(vertex.params)
+        resid = vertex.resid if self.unit == 1 else vertex.resid * self.unit
+        dual = vertex.dual if self.weight_unit == 1 else vertex.dual * self.weight_unit
+        loss = float(dual @ resid)
+        if self.rows is None:
+            return Solution(params, loss, dual, vertex.basis, resid)
+        X, y = self._given
+        all_resid, all_dual = y - X @ params, np.zeros(len(y))
+        all_resid[self.rows], all_dual[self.rows] = resid, dual
+        return Solution(params, loss, all_dual, self.rows[vertex.basis], all_resid)
+
+
+def _safe_response(X: Matrix, y: Floats) -> tuple[Floats, Floats, float]:
+    """Return ``(y - X @ offset) / unit``, then the `offset` and the `unit`.
+
+    The response is shifted only if it is far from zero, and rescaled only if it is
+    extreme. Its unit comes from the usual values, so that outliers do not crush them.
+    """
+    low, middle, high = rough_quartiles(y)
+    spread, offset = high - low, np.zeros(X.shape[1])
+    is_far = abs(middle) > _FAR_FROM_ZERO * spread
+    if is_far and (intercept := constant_column(X)) is not None:
+        y = y - middle
+        offset[intercept] = middle / X[0, intercept]
+    unit = _unit(spread)
+    if spread == 0 and len(sizes := np.abs(y[y != 0])):
+        # Most values are the same. Go by the lesser of the others, and keep the least.
+        spread = rough_quartiles(sizes)[0]
+        unit = _unit(min(spread, sizes.min() / _LEAST_SPREAD))
+    if unit < 1 or np.isinf(y.dot(y)):
+        unit = max(unit, _power_of_two(np.abs(y).max() / _LARGEST_RESPONSE))
+        if spread and spread / unit < _LEAST_SPREAD:
+            raise InputError(
+                f"The response holds values of size {np.abs(y).max():.3g} beside a "
+                f"spread of {spread:.3g}, which is more than floats can compare. "
+                "Correct the large values or leave their rows out."
+            )
+    return y if unit == 1 else y / unit, offset, unit
+
 
 def _unit(size: float) -> float:
     """Return 1, or a power of two near `size` if its square might not fit a float."""
-    return 1.0 if 1e-20 < size < 1e20 else float(np.ldexp(0.5, np.frexp(size)[1]))
+    return 1.0 if 1 / _MODERATE < size < _MODERATE else _power_of_two(size) or 1.0
 
 
-class _Tilt:
-    """Prefer the lowest of several optimal fits, as a slightly smaller tau would.
-
-    The rows count a little unequally, so that no two fits are equally low.
-    """
-
-    def __init__(self, X: Matrix, weights: Floats | None) -> None:
-        self.X, self.weights = X, weights
-        self.value: Floats | None = None
-
-    def __call__(self) -> Floats:
-        if self.value is None:
-            emphasis = 1 + 1e-4 * noise(self.X.shape[0])
-            if self.weights is not None:
-                emphasis *= self.weights
-            self.value = emphasis @ self.X / emphasis.mean()
-        return self.value
+def _power_of_two(size: float) -> float:
+    """Return the power of two at or just below `size`; dividing by it is exact."""
+    return float(np.ldexp(0.5, np.frexp(size)[1])) if size else 0.0

@@ -4,23 +4,44 @@ With residuals ``r = y - X @ params``, a row costs ``upper * r`` if it lies abov
 fit and ``lower * r`` if it lies below, where ``lower <= 0 <= upper``. The check loss
 has ``upper = tau`` and ``lower = tau - 1``.
 
-The dual gives each row a number ``d`` between `lower` and `upper`: the force with
-which the row pulls the fit upwards. A fit is optimal exactly when rows above it pull
-with `upper`, rows below it pull with `lower`, and the rows on it can choose forces
-that balance the rest, so that ``X.T @ d = 0``.
+The solver's modules share these words:
+
+dual
+    A number ``d`` for each row: the slope of its cost. It is `upper` for a row above
+    the fit, `lower` for a row below it, and anything between for a row on it. The
+    book pictures it as the force with which the row pulls the fit upwards.
+span
+    ``upper - lower``, by which a row's dual jumps when the fit crosses it. Under the
+    check loss this is the row's weight.
+score
+    ``X.T @ d``, which is minus a subgradient of the loss. A fit is optimal exactly
+    when the rows on it can choose their duals so that the score is 0.
+vertex, basis, slot
+    A vertex is a fit through as many rows as it has coefficients. Those rows are its
+    basis, and a slot is a position in the basis.
+edge
+    The move from a vertex that lifts the fit by 1 at one row of the basis, and holds
+    it at the others.
+
+Each module lists its constants in two kinds. *Tolerances* tell a number from rounding
+error, so the answer depends on them. *Tuning* changes only the time taken.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from qrlib.matrices import Matrix
-from qrlib.solvers.numerics.arrays import take_rows
+from qrlib.solvers.numerics.arrays import long_sum, take_rows
 from qrlib.validation import Floats, Indices
 
 EPS = float(np.finfo(float).eps)
+
+# Tolerances.
+_OVERSHOOT = 1e300  # takes any residual that is not 0 past the bounds of its dual
+_WIDEST_ROUNDING = 1e4  # no row's rounding error counts as more times the basis's
 
 
 @dataclass(frozen=True)
@@ -45,7 +66,7 @@ class Solution:
     """
 
     params: Floats
-    loss: Any
+    loss: float | Floats
     dual: Floats
     basis: Indices
     resid: Floats
@@ -54,14 +75,21 @@ class Solution:
 class Vertex(NamedTuple):
     """A fit through as many rows as it has coefficients.
 
-    Rounding can move the fitted value of a row ``x`` by ``abs(x) @ blur``.
+    Rounding can move the fitted value of a row ``x`` by ``abs(x) @ params_error``.
     """
 
     params: Floats
     resid: Floats
     dual: Floats
     basis: Indices
-    blur: Floats
+    params_error: Floats
+
+
+class Objective(NamedTuple):
+    """The linear function ``vector @ params``, and the rounding error in `vector`."""
+
+    vector: Floats
+    error: Floats
 
 
 class NotSpanned(Exception):
@@ -83,37 +111,37 @@ class Programme:
     ----------
     X, y, lower, upper
         The design, the response and the bounds on each row's dual.
-    root : ndarray or None
+    root : ndarray
         Triangular root of the whole design's ``X.T @ X / n``. It measures a change
-        in the coefficients by the change in the fitted values. None if `X` is sparse.
-    tilt : callable
-        Gives ``c`` such that, of several optimal fits, the wanted one has the least
-        ``c @ params``. It is rarely needed, so it is computed on demand.
-    pull : ndarray
-        ``X.T @ d`` over the rows set aside.
-    mass : float
-        ``sum(abs(d))`` over those rows, which bounds the rounding error in `pull`.
+        in the coefficients by the change in the fitted values. Empty if `X` is sparse.
+    tie_breakers : iterable of Objective
+        Of several optimal fits, the wanted one is the least by the first objective,
+        then by the second, and so on.
+    aside_score : ndarray
+        The score of the rows set aside.
+    aside_size : float
+        ``sum(abs(d))`` over those rows, which bounds the rounding error in that score.
     """
 
     X: Matrix
     y: Floats
     lower: Floats
     upper: Floats
-    root: Any
-    tilt: Callable[[], Floats]
-    pull: Floats
-    mass: float = 0.0
+    root: Floats
+    tie_breakers: Iterable[Objective]
+    aside_score: Floats
+    aside_size: float = 0.0
 
-    def forces(self, resid: Floats, tied: Floats | float = 0.0) -> Floats:
+    def dual_for(self, resid: Floats, tied: Floats | float = 0.0) -> Floats:
         """Return the dual that the signs of `resid` dictate; `tied` where it is 0."""
         # Overshooting and clipping beats np.where, which stumbles on random signs.
-        dual = resid * 1e300
+        dual = resid * _OVERSHOOT
         dual += tied
         return self.clip(dual)
 
     def cost(self, params: Floats, resid: Floats) -> float:
         """Return the loss of a fit, up to a constant for the rows set aside."""
-        return float(self.forces(resid) @ resid - self.pull @ params)
+        return float(self.dual_for(resid) @ resid - self.aside_score @ params)
 
     def clip(self, dual: Floats) -> Floats:
         """Move `dual` inside its bounds, in place."""
@@ -129,37 +157,38 @@ class Programme:
         below = (resid < 0) & (dual > self.lower)
         return (above | below).nonzero()[0]
 
-    def residuals(self, params: Floats, blur: Floats, basis: Indices) -> Floats:
+    def residuals(self, params: Floats, params_error: Floats, basis: Indices) -> Floats:
         """Return the residuals of a vertex, with 0 for those lost in rounding."""
         resid = self.X.dot(params)
         np.subtract(self.y, resid, out=resid)
         resid[basis] = 0.0
         # A generous bound first, so that few rows need a bound of their own.
-        generous = 1e4 * max(abs(self.X[basis]).dot(blur).tolist())
+        generous = _WIDEST_ROUNDING * max(abs(self.X[basis]).dot(params_error).tolist())
         close = ((resid <= generous) & (resid >= -generous)).nonzero()[0]
         close = close[resid[close].nonzero()]
         if len(close):
-            rounding = abs(take_rows(self.X, close)).dot(blur)
+            rounding = abs(take_rows(self.X, close)).dot(params_error)
             resid[close[np.abs(resid[close]) <= rounding]] = 0.0
         return resid
 
     def restrict(self, rows: Indices, dual: Floats) -> "Programme":
-        """Keep `rows`, and let every other row pull with its `dual` for good."""
+        """Keep `rows`, and set every other row aside with its `dual` for good."""
         kept = dual[rows]
         dual[rows] = 0.0  # for a moment, to spare a copy
-        pull, mass = self.pull + dual @ self.X, self.mass + np.abs(dual).sum()
+        score = self.aside_score + long_sum(dual, self.X)
+        size = self.aside_size + np.abs(dual).sum()
         dual[rows] = kept
         bounds = slice(len(rows)) if self.is_even() else rows
         X, y = take_rows(self.X, rows), self.y[rows]
         lower, upper = self.lower[bounds], self.upper[bounds]
-        return Programme(X, y, lower, upper, self.root, self.tilt, pull, mass)
+        return Programme(X, y, lower, upper, self.root, self.tie_breakers, score, size)
 
     def extend(
         self, found: Vertex, rows: Indices, dual: Floats
     ) -> tuple[Vertex, Indices]:
         """Undo `restrict`: return `found` for all rows, and those on the wrong side."""
         basis = rows[found.basis]
-        resid = self.residuals(found.params, found.blur, basis)
+        resid = self.residuals(found.params, found.params_error, basis)
         resid[rows], dual[rows] = found.resid, found.dual
-        vertex = Vertex(found.params, resid, dual, basis, found.blur)
+        vertex = Vertex(found.params, resid, dual, basis, found.params_error)
         return vertex, self.misplaced(resid, dual)

@@ -20,6 +20,10 @@ from qrlib.validation import (
     validate_weights,
 )
 
+# Tuning.
+_LEVELS_WORTH_A_COPY, _LARGEST_COPY = 5, 20_000_000  # levels; cells
+_FARTHEST_NEIGHBOUR = 0.15  # a level farther away than this is no use as a start
+
 
 def rq_fit(
     X: ArrayLike | Matrix,
@@ -69,18 +73,19 @@ def rq_fit(
     """
     taus = validate_taus(tau)
     X, y, weights = validate_arrays(X, y, weights)
-    if len(taus) > 4 and not sparse.issparse(X) and X.size < 20_000_000:
+    is_worth_a_copy = len(taus) >= _LEVELS_WORTH_A_COPY and X.size < _LARGEST_COPY
+    if is_worth_a_copy and isinstance(X, np.ndarray):
         X = np.asfortranarray(X)  # a copy pays for itself over many passes
     with solver_arithmetic(X):
         problem = Problem(X, y, weights)
         if np.ndim(tau) == 0:
             vertex = problem.optimum(problem.at_level(taus[0]))
-            return to_solution(problem, vertex, X, y)
+            return problem.solution(vertex)
         (n, p), m = X.shape, len(taus)
         params, resid, dual = np.empty((m, p)), np.empty((m, n)), np.empty((m, n))
         loss, basis = np.empty(m), np.empty((m, p), dtype=np.intp)
         for k, vertex in _each_level(problem, taus):
-            one = to_solution(problem, vertex, X, y)
+            one = problem.solution(vertex)
             params[k], loss[k], basis[k] = one.params, one.loss, one.basis
             dual[k], resid[k] = one.dual, one.resid
     return Solution(params.T, loss, dual.T, basis.T, resid.T)
@@ -106,13 +111,10 @@ def validate_arrays(
     design = as_matrix(design)
     if weights is not None:
         weights = validate_weights(weights, len(y))
-    # Conditioning finds infinities in a dense design for free, in the rows it sees.
-    if not isinstance(design, np.ndarray):
-        if not np.isfinite(design.data).all():
-            column = design.indices[np.isfinite(design.data).argmin()]
-            raise InputError(f"X must be finite, but column {column} is not.")
-    elif weights is not None and not weights.all():
-        require_finite(design, "X")
+    # Conditioning finds infinities in a dense design for free.
+    if not isinstance(design, np.ndarray) and not np.isfinite(design.data).all():
+        column = design.indices[np.isfinite(design.data).argmin()]
+        raise InputError(f"X must be finite, but column {column} is not.")
     return design, np.ascontiguousarray(y), weights
 
 
@@ -121,7 +123,7 @@ def _each_level(problem: Problem, taus: Floats) -> Iterator[tuple[int, Vertex]]:
     found: list[tuple[float, Floats]] = []
     for k in taus.argsort().tolist():
         tau, start, share = float(taus[k]), None, 0.0
-        if found and tau - found[-1][0] < min(tau, 1 - tau, 0.15):
+        if found and tau - found[-1][0] < min(tau, 1 - tau, _FARTHEST_NEIGHBOUR):
             last, start = found[-1]
             share = tau - last
             if len(found) > 1 and last - found[-2][0] > share / 2:
@@ -130,18 +132,3 @@ def _each_level(problem: Problem, taus: Floats) -> Iterator[tuple[int, Vertex]]:
         vertex = problem.optimum(problem.at_level(tau), start, share)
         found.append((tau, vertex.params))
         yield k, vertex
-
-
-def to_solution(problem: Problem, vertex: Vertex, X: Matrix, y: Floats) -> Solution:
-    """Return `vertex` in the units and rows of the user's `X` and `y`."""
-    params = problem.to_original(vertex.params)
-    resid = vertex.resid if problem.unit == 1 else vertex.resid * problem.unit
-    dual = (
-        vertex.dual if problem.weight_unit == 1 else vertex.dual * problem.weight_unit
-    )
-    loss = float(dual @ resid)
-    if problem.rows is None:
-        return Solution(params, loss, dual, vertex.basis, resid)
-    all_resid, all_dual = y - X @ params, np.zeros(len(y))
-    all_resid[problem.rows], all_dual[problem.rows] = resid, dual
-    return Solution(params, loss, all_dual, problem.rows[vertex.basis], all_resid)

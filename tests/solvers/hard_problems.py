@@ -134,3 +134,17 @@ def random_problem(rng, sizes, widths):
         if np.linalg.matrix_rank(X if weights is None else X[weights > 0]) == p:
             tau = rng.choice([1e-4, 0.01, 0.1, 0.25, 0.5, 0.5, 0.75, 0.9, 1 - 1e-7])
             return X, y, float(tau), weights
+
+
+def problem_with_ties(rng, sizes):
+    """Return X, y and tau of a balanced design, which often has many optimal fits."""
+    rows = np.arange(rng.choice(sizes))
+    columns = [
+        [np.eye(3)[rows % 3, 1:], np.eye(2)[rows // 3 % 2, 1:]],
+        [rows % 2, rows // 2 % 2],
+        [2000 + rows % 3],
+        [rng.integers(1920, 2000, len(rows)), rows < 2, rows % 3 == 0],
+    ][rng.integers(4)]
+    y = rng.standard_normal(len(rows)).round(rng.choice([0, 1, 15, 15]))
+    X = np.column_stack([np.ones(len(rows)), *columns])
+    return X, y, float(rng.choice([0.1, 0.25, 0.5, 0.5]))

@@ -10,7 +10,7 @@ from qrlib.design import Design, Table, build_design
 from qrlib.errors import InputError, listing, shorten
 from qrlib.matrices import to_dense
 from qrlib.models.crq.fit import CrqFit
-from qrlib.models.crq.solver import HAIR, CensoredPath, CensoredProblem
+from qrlib.models.crq.solver import HAIR, CensoredFits, CensoredProblem
 from qrlib.validation import Floats, Mask, PerRow, validate_taus
 
 __all__ = ["CrqFit", "crq"]
@@ -77,10 +77,10 @@ def crq(
         problem = CensoredProblem(
             to_dense(X), y, seen, None if weights is None else counts
         )
-    path = problem.follow(np.sort(taus))
-    if path.ray is not None:
-        raise InputError(_unidentified(design, problem, taus, path))
-    bases = path.bases[taus.argsort().argsort()]
+    fits = problem.follow(np.sort(taus))
+    if fits.ray is not None:
+        raise InputError(_unidentified(design, problem, taus, fits))
+    bases = fits.bases[taus.argsort().argsort()]
     resid = np.column_stack([problem.resid(basis) for basis in bases])
     return CrqFit(design, tau, problem.params(bases).T, resid, problem)
 
@@ -105,15 +105,15 @@ def _as_events(values: np.ndarray, name: str) -> Mask:
 
 
 def _unidentified(
-    design: Design, data: CensoredProblem, taus: Floats, path: CensoredPath
+    design: Design, data: CensoredProblem, taus: Floats, fits: CensoredFits
 ) -> str:
     """Say which levels the censoring hides, and which coefficients come loose."""
-    assert path.ray is not None
-    moves = np.abs(data.problem.design.to_original(path.ray))
+    assert fits.ray is not None
+    moves = np.abs(data.problem.design.to_original(fits.ray))
     moves *= np.abs(design.X).max(axis=0)
     loose = [design.columns[j] for j in np.flatnonzero(moves >= 1e-6 * moves.max())]
-    beyond = shorten([f"{tau:g}" for tau in taus[taus - HAIR > path.limit]])
-    highest = floor(1000 * (path.limit + HAIR / 2)) / 1000
+    beyond = shorten([f"{tau:g}" for tau in taus[taus - HAIR > fits.limit]])
+    highest = floor(1000 * (fits.limit + HAIR / 2)) / 1000
     cure = f"Use tau up to {highest:g}" if highest else "No level can be estimated"
     if len(design.columns) > 1:
         cure += "; a simpler formula, or merging small groups, may reach further"

@@ -5,26 +5,29 @@ resample, so that they share Python's overhead. A resample whose residuals have
 drifted through rounding is done again by itself.
 """
 
-from typing import Any
-
 import numpy as np
 
-from qrlib.models.crq.solver import (
-    AT_ONCE,
-    HAIR,
-    CensoredProblem,
-    rounding_in_counts,
-    waits,
-)
+from qrlib.models.crq.hazard import AT_ONCE, rounding_in_weights, waits
+from qrlib.models.crq.solver import HAIR, CensoredProblem
+from qrlib.solvers.exact.simplex import NUDGE
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
-from qrlib.validation import Floats, Indices
+from qrlib.solvers.numerics.arrays import CACHE_CELLS
+from qrlib.solvers.refits.pivots import Vertices
+from qrlib.solvers.refits.reweighted import Weights
+from qrlib.validation import Floats, Indices, Mask
 
-_CELLS = 2**16  # arrays of this size stay in the processor's cache
+# Tolerances.
+_NO_CHANGE = 1e-9  # in a fitted value, along an edge
+_MOST_DRIFT = 1e-11  # of a residual, as a share of the size of the response
+
+# Tuning.
+_BATCH_CELLS = CACHE_CELLS // 2
 _FEWEST = 8  # smaller batches are slower than one resample at a time
 _MOST_ROWS = 20_000  # beyond this, looking only at the rows near the fit wins
+_MOST_STEPS, _STEPS_PER_CELL = 100, 4
 
 
-def refit_censored(data: CensoredProblem, taus: Floats, counts: Any) -> Floats:
+def refit_censored(data: CensoredProblem, taus: Floats, counts: Weights) -> Floats:
     """Return the fit of each resample at each of the rising levels `taus`.
 
     Parameters
@@ -32,7 +35,7 @@ def refit_censored(data: CensoredProblem, taus: Floats, counts: Any) -> Floats:
     data : CensoredProblem
     taus : ndarray, shape (m,)
     counts : ndarray of int, shape (draws, n)
-        How often each row was drawn.
+        How often each row was drawn. They multiply the weights of `data`.
 
     Returns
     -------
@@ -42,7 +45,7 @@ def refit_censored(data: CensoredProblem, taus: Floats, counts: Any) -> Floats:
     """
     n, p = data.X.shape
     results = np.empty((len(counts), p + 1, len(taus)))
-    batch = max(_CELLS // n, 2 * _FEWEST) if n <= _MOST_ROWS else 1
+    batch = max(_BATCH_CELLS // n, 2 * _FEWEST) if n <= _MOST_ROWS else 1
     for draws in np.array_split(np.arange(len(counts)), -(-len(counts) // batch)):
         weights = data.merge(counts[draws])
         bases = np.empty((len(draws), len(taus), p), dtype=np.intp)
@@ -60,78 +63,123 @@ def refit_censored(data: CensoredProblem, taus: Floats, counts: Any) -> Floats:
 def _follow_together(
     data: CensoredProblem, taus: Floats, weights: Floats, bases: Indices, limits: Floats
 ) -> None:
-    """Fill in `bases`, and the `limits` of the resamples whose paths can be trusted."""
-    X, start, count = data.X, data.start.basis, len(weights)
-    n, p = X.shape
-    tolerance, columns = rounding_in_counts(weights), np.ascontiguousarray(X.T)
-    active, left = np.arange(count), np.ones(count)
-    basis = np.tile(start, (count, 1))
-    edges = np.tile(np.linalg.inv(X[start]).T, (count, 1, 1))  # one for each slot
-    held = weights[:, start]
-    stock = held * data.event[start]
-    # Sums over the rows above the fit, the events above it, and all rows.
-    kinds = np.stack([np.ones(n), data.emphasis * data.event, data.emphasis])
-    kinds = kinds.T[:, :, None] * X[:, None, :]
-    leaves_sums = kinds * np.array([1, 1, 0])[:, None]
-    sums = np.tensordot(weights, kinds, 1) - np.tensordot(held, leaves_sums[start], 1)
-    # An infinite residual keeps steps away from rows on the fit and rows not drawn.
-    resid = np.where(weights > 0, np.maximum(data.start.resid, 1e-150), np.inf)
-    resid[:, start] = np.inf
-    reached = np.zeros(count, dtype=np.intp)  # how many levels each has passed
+    """Fill in `bases`, and the `limits` of the resamples whose walks can be trusted."""
+    walks = _Walks(data, weights)
+    fits = walks.fits
+    reached = np.zeros(len(weights), dtype=np.intp)  # how many levels each has passed
     upcoming = np.append(taus, np.inf)
+    for _ in range(_MOST_STEPS + _STEPS_PER_CELL * data.X.size):
+        slot, sinks, has_ended = walks.raise_tau()
+        change = fits.change(slot, sinks)
+        entering, length = _first_crossings(fits.resid, change)
 
-    for _ in range(100 + 4 * n * p):
-        each = np.arange(len(active))
-        risk, ahead, tilt = np.ascontiguousarray((sums @ edges.mT).swapaxes(0, 1))
-        events = held * data.event[basis]
-        wait, push = waits(risk, stock, events, held - events, tilt, tolerance)
-        slot = wait.argmin(axis=1)
-        at = each * p + slot
-        wait, sinks, weight = wait.take(at), push.take(at) < 0, held.take(at)
-        rate = (risk + stock) * (events > 0)
-        spent = (stock.take(at) - events.take(at) * sinks) / rate.take(at)
-        spent[wait <= AT_ONCE], spent[wait >= 1] = 0.0, 1.0
-        loose = ((np.abs(ahead) < tolerance) & (held > events)).any(axis=1)
-        loose |= (ahead.sum(axis=1) < data.few) & data.is_past_the_data(tilt, basis)
-        loose &= wait > AT_ONCE
-        spent[loose] = 0.0
-        left *= 1 - spent
-        stock -= spent[:, None] * rate
+        # A vertex is the fit at the levels that it passed. The last gets the rest.
+        passed = np.where(has_ended | np.isnan(length), np.inf, 1 - walks.survival)
+        for k in (passed >= upcoming[reached]).nonzero()[0].tolist():
+            bases[fits.active[k], reached[k] :] = fits.basis[k]
+            reached[k] = taus.searchsorted(passed[k], "right")
+            if reached[k] == len(taus) and _is_true(data, fits.basis[k], fits.resid[k]):
+                limits[fits.active[k]] = 1 - walks.survival[k]
 
-        edge = edges[each, slot]
-        change = (edge * (1.0 - 2.0 * sinks)[:, None]) @ columns
-        entering, length = _first_crossings(resid, change)
-        passed = np.where(loose | np.isnan(length), np.inf, 1 - left)
-        for draw in (passed >= upcoming[reached]).nonzero()[0].tolist():
-            bases[active[draw], reached[draw] :] = basis[draw]
-            reached[draw] = taus.searchsorted(passed[draw], "right")
-            if reached[draw] == len(taus) and _is_true(data, basis[draw], resid[draw]):
-                limits[active[draw]] = 1 - left[draw]
-
-        leaving, row = basis.take(at), X[entering]
-        from_above, arriving = resid[each, entering] > 0, weights[active, entering]
-        sums += (weight * sinks)[:, None, None] * leaves_sums[leaving]
-        sums -= (arriving * from_above)[:, None, None] * leaves_sums[entering]
-        resid[each, leaving] = np.where(weight > 0, 0.0, np.inf)
-        change *= length[:, None]
-        resid -= change
-        resid[each, entering] = np.inf
-        basis.put(at, entering)
-        held.put(at, arriving)
-        stock.put(at, arriving * (from_above & data.event[entering]))
-
-        parts = (edges @ row[:, :, None])[:, :, 0]
-        edge /= parts.take(at)[:, None]
-        parts.put(at, parts.take(at) - 1.0)
-        edges -= np.einsum("bi,bj->bij", parts, edge)
-
+        walks.step(slot, sinks, entering, length, change)
         if not (going := reached < len(taus)).all():
             if not going.any():
                 return
-            state = active, left, basis, edges, held, stock, sums, resid, reached
-            active, left, basis, edges, held, stock, sums, resid, reached = (
-                np.ascontiguousarray(array[going]) for array in state
-            )
+            walks.keep(going)
+            reached = reached[going]
+
+
+class _Walks:
+    """The walks of several resamples, in the words of `qrlib.models.crq.hazard`.
+
+    Attributes
+    ----------
+    fits : Vertices
+    survival : ndarray
+        ``1 - tau``, for each resample.
+    basic_weights, remaining : ndarray, shape (resamples, p)
+        The weight of each row on the fit, and how much of its event is still to come.
+    sums : ndarray, shape (resamples, 3, p)
+        The weighted rows of the design, added up over the rows above the fit, over
+        the events above it, and over all rows.
+    """
+
+    def __init__(self, data: CensoredProblem, weights: Floats) -> None:
+        self.data, self.weights = data, weights
+        self.tolerance = rounding_in_weights(weights)
+        X, start, generic = data.X, data.start.basis, data.generic_factors
+        self.fits = Vertices(
+            X, np.maximum(data.start.resid, NUDGE), start, len(weights)
+        )
+        self.fits.resid[weights == 0] = -np.inf
+        self.survival = np.ones(len(weights))
+        self.basic_weights = weights[:, start]
+        self.remaining = self.basic_weights * data.event[start]
+
+        counted = np.column_stack([np.ones(len(X)), generic * data.event, generic])
+        terms = counted[:, :, None] * X[:, None, :]
+        # What the sums gain when a row comes to lie above the fit.
+        self._if_above = terms * np.array([1, 1, 0])[:, None]
+        self.sums = np.tensordot(weights, terms, 1)
+        self.sums -= np.tensordot(self.basic_weights, self._if_above[start], 1)
+
+    def raise_tau(self) -> tuple[Indices, Mask, Mask]:
+        """Raise each tau until a row must leave the fit.
+
+        Returns that row's slot, whether the fit sinks below it, and whether the walk
+        has ended instead.
+        """
+        data, fits, remaining = self.data, self.fits, self.remaining
+        along_edges = np.ascontiguousarray((self.sums @ fits.edges.mT).swapaxes(0, 1))
+        at_risk, events_ahead, lift = along_edges
+        events = self.basic_weights * data.event[fits.basis]
+        censored = self.basic_weights - events
+        wait, drift = waits(at_risk, remaining, events, censored, lift, self.tolerance)
+        slot = wait.argmin(axis=1)
+        at = fits.at(slot)
+        wait, sinks = wait.take(at), drift.take(at) < 0
+
+        is_free = (np.abs(events_ahead) < self.tolerance) & (censored > 0)
+        has_ended = events_ahead.sum(axis=1) < data.few_events
+        has_ended &= data.is_past_the_data(lift, fits.basis)
+        has_ended = (has_ended | is_free.any(axis=1)) & (wait > AT_ONCE)
+
+        rate = (at_risk + remaining) * (events > 0)
+        hazard = (remaining.take(at) - events.take(at) * sinks) / rate.take(at)
+        hazard[wait >= 1] = 1.0
+        hazard[(wait <= AT_ONCE) | has_ended] = 0.0
+        self.survival *= 1 - hazard
+        remaining -= hazard[:, None] * rate
+        return slot, sinks, has_ended
+
+    def step(
+        self,
+        slot: Indices,
+        sinks: Mask,
+        entering: Indices,
+        length: Floats,
+        change: Floats,
+    ) -> None:
+        """Move each fit to its `entering` row, and bring the sums up to date."""
+        fits, at = self.fits, self.fits.at(slot)
+        leaving, weight_out = fits.basis.take(at), self.basic_weights.take(at)
+        weight_in = self.weights[fits.active, entering]
+        from_above = weight_in * (fits.resid[fits.each, entering] > 0)
+        self.sums += (weight_out * sinks)[:, None, None] * self._if_above[leaving]
+        self.sums -= from_above[:, None, None] * self._if_above[entering]
+        self.basic_weights.put(at, weight_in)
+        self.remaining.put(at, from_above * self.data.event[entering])
+        fits.pivot(slot, entering, length, change)
+        if not weight_out.all():  # a row of the start that the resample does not hold
+            absent = weight_out == 0
+            fits.resid[absent, leaving[absent]] = -np.inf
+
+    def keep(self, going: Mask) -> None:
+        """Drop the resamples that are not `going`."""
+        self.fits.keep(going)
+        self.survival, self.sums = self.survival[going], self.sums[going]
+        self.basic_weights = self.basic_weights[going]
+        self.remaining = self.remaining[going]
 
 
 def _first_crossings(resid: Floats, change: Floats) -> tuple[Indices, Floats]:
@@ -139,8 +187,8 @@ def _first_crossings(resid: Floats, change: Floats) -> tuple[Indices, Floats]:
     each = np.arange(len(resid))
     entering = (change / resid).argmax(axis=1)
     # A row that moves only through rounding cannot hold the fit: pass it by.
-    for draw in (np.abs(change[each, entering]) < 1e-9).nonzero()[0].tolist():
-        change[draw, np.abs(change[draw]) < 1e-9] = 0.0
+    for draw in (np.abs(change[each, entering]) < _NO_CHANGE).nonzero()[0].tolist():
+        change[draw, np.abs(change[draw]) < _NO_CHANGE] = 0.0
         entering[draw] = (change[draw] / resid[draw]).argmax()
     length = resid[each, entering] / change[each, entering]
     length[~((length > 0) & (length < np.inf))] = np.nan
@@ -150,5 +198,5 @@ def _first_crossings(resid: Floats, change: Floats) -> tuple[Indices, Floats]:
 def _is_true(data: CensoredProblem, basis: Indices, resid: Floats) -> bool:
     """Say whether `resid`, after its updates, is that of the fit through `basis`."""
     fresh = data.y - data.X @ np.linalg.lstsq(data.X[basis], data.y[basis])[0]
-    agrees = np.abs(resid - fresh) <= 1e-11 * (data.scale + np.abs(data.y))
+    agrees = np.abs(resid - fresh) <= _MOST_DRIFT * (data.scale + np.abs(data.y))
     return bool(((agrees & (resid != 0)) | np.isinf(resid)).all())

@@ -1,20 +1,45 @@
-"""A long-step simplex method: walk from vertex to vertex until the forces balance.
+"""A long-step simplex method: walk from vertex to vertex until the score is zero.
 
-A vertex is a fit through as many rows as it has coefficients. The other rows pull on
-it. If one of the rows on the fit would need a force beyond its bounds to balance
-them, let that row go, and move the fit until the loss stops falling. That happens at
-another row, which takes its place.
+At a vertex, the side of every other row fixes its dual. The duals of the basis are then
+those that bring the score to zero. If one lies beyond its bounds, let that row go, and
+move along its edge until the loss stops falling. That happens at another row, which
+takes its place. `qrlib.solvers.programme` explains these words.
 """
 
 import numpy as np
 
 from qrlib.errors import SolverError
 from qrlib.solvers.exact.basis import DenseBasis, SparseBasis
+from qrlib.solvers.numerics.arithmetic import TINY
 from qrlib.solvers.numerics.arrays import noise
-from qrlib.solvers.programme import EPS, Programme, Unbounded, Vertex
-from qrlib.validation import Floats, Indices
+from qrlib.solvers.programme import EPS, Objective, Programme, Unbounded, Vertex
+from qrlib.validation import Floats, Indices, Mask
 
-_NUDGE = 1e-150
+# Tolerances. An edge moves the fit by 1 at its own row, which is the unit of a change.
+NUDGE = 1e-150  # how far a tied row is moved off the fit
+_NUDGED = 1e20 * NUDGE  # a residual or step up to this is made of nudges alone
+SUM_ROUNDING = 16 * EPS  # of a sum, as a share of the sizes of its terms
+# The least error in a dual, as a share of the sizes of all. It covers long sums, and
+# data that were rounded before they came, such as years given in centuries.
+_LEAST_ROUNDING = 4e-13
+_EDGE_SLACK = 8  # an edge comes from an updated inverse, which has this much more error
+_SMALL_CHANGE = 1e-6  # a smaller one is compared with its rounding error
+_NO_CHANGE = 1e-12  # a tied row that moves less stays tied
+_CANCELLED = 1e-13  # a step that leaves this share of a residual has left none
+_NEAR_BOUND = 1e-6  # spans; a dual this near its bound is computed with more care
+_LEAST_SPAN = 4  # rounding errors; within a narrower span, a dual is at both bounds
+
+# Limits, past which rounding error is taken to have misled the walk.
+_STEPS_BEFORE_REFRESH, _STEPS_PER_COLUMN = 200, 10
+_MOST_REFRESHES = 60
+_REFRESHES_PER_DOUBLING, _MOST_SLACK = 3, 4096.0  # of the bounds on rounding error
+_MOST_UNDONE_SLIDES = 20
+
+# Tuning: how many of the rows ahead of a step to sort.
+_LEAST_SORTED = 32
+_SORTED_PER_EXPECTED = 3
+_SORTED_GROWTH = 8
+_SORT_ALL_FROM_SHARE = 1 / 4
 
 
 class Simplex:
@@ -29,73 +54,219 @@ class Simplex:
         The rows to fit.
     rows : ndarray of int
         Independent rows that the first fit passes through.
-    lean : ndarray
+    sides : ndarray
         For each row, a number whose sign says which way to nudge it.
+
+    Attributes
+    ----------
+    resid, dual : ndarray
+        One for each row; infinite and 0 for the rows of the basis.
+    basic_dual : ndarray
+        For each row of the basis, the dual that it needs to bring the score to zero.
+    excess : ndarray
+        How far each of those lies beyond its bounds: the rate at which the loss falls
+        when that row is let go. Negative inside the bounds.
     """
 
     basis: DenseBasis | SparseBasis
 
-    def __init__(self, programme: Programme, rows: Indices, lean: Floats) -> None:
+    def __init__(self, programme: Programme, rows: Indices, sides: Floats) -> None:
         self.programme = programme
         self.spans = programme.upper - programme.lower
         self.sizes = abs(programme.X)
-        self.resid, self.has_ties = lean, False
+        self.resid, self._has_ties = sides, False
         self.refresh(rows.copy())
+
+    def solve(self) -> Vertex:
+        """Walk to the optimum, and return it once freshly computed duals prove it."""
+        patience = _STEPS_BEFORE_REFRESH + _STEPS_PER_COLUMN * len(self.basis.rows)
+        undone = 0  # slides that only seemed level, so that a descent followed
+        for attempt in range(_MOST_REFRESHES):
+            steps, slid = 0, False
+            while steps < patience:
+                if self._descend(fresh=steps == 0):
+                    undone, slid = undone + slid, False
+                elif undone < _MOST_UNDONE_SLIDES and self._slide():
+                    slid = True
+                else:
+                    break
+                steps += 1
+            if steps == 0:
+                return self.vertex()
+            # If the walk keeps restarting, rounding is larger than we allowed for.
+            slack = min(2.0 ** (attempt // _REFRESHES_PER_DOUBLING), _MOST_SLACK)
+            self.refresh(self.basis.rows, slack)
+        raise SolverError(
+            "The solver could not prove a fit optimal within rounding error. "
+            "Look for columns that are very nearly collinear."
+        )
+
+    def vertex(self) -> Vertex:
+        """Return the vertex as of the last `refresh`."""
+        params, resid, params_error = self.fresh
+        rows, dual = self.basis.rows, self.dual.copy()
+        dual[rows] = self.basic_dual
+        return Vertex(params, resid, self.programme.clip(dual), rows, params_error)
+
+    # Where the walk stands
 
     def refresh(self, rows: Indices, slack: float = 1.0) -> None:
         """Compute the vertex afresh, and how far rounding can have moved it."""
         programme = self.programme
-        X, y = programme.X, programme.y
-        if programme.root is None:
-            self.basis = SparseBasis(X, rows)
-        else:
+        X, through = programme.X, programme.y[rows]
+        if isinstance(X, np.ndarray):
             self.basis = DenseBasis(X, rows, programme.root)
+        else:
+            self.basis = SparseBasis(X, rows)
         basis = self.basis
-        through = y[rows]
         params = basis.interpolate(through)
         misfit = through - basis.matrix.dot(params)
         if np.count_nonzero(misfit):
             params += basis.interpolate(misfit)
             misfit = through - basis.matrix.dot(params)
-        blur = self._blur(params, misfit, slack)
-        exact = programme.residuals(params, blur, rows)
-        self.fresh = params, exact, blur
+        params_error = self._params_error(params, misfit, slack)
+        exact = programme.residuals(params, params_error, rows)
+        self.fresh = params, exact, params_error
 
-        lean, self.resid = self.resid, exact.copy()
+        sides, self.resid = self.resid, exact.copy()
         self.resid[rows] = np.inf  # so that no step runs into these rows
-        self._nudge(lean)
-        self._balance()
-        mass = self.sizes.T.dot(np.abs(self.dual))
-        if programme.mass:
-            mass += np.full(len(y), programme.mass / len(y)) @ self.sizes
-        self.pull_error = 16 * EPS * slack * mass
+        self._nudge(sides)
+        self._find_duals()
+        self.bound_score_error(slack)
 
-    def _blur(self, params: Floats, misfit: Floats, slack: float) -> Floats:
+    def _nudge(self, sides: Floats) -> None:
+        """Move the rows that are tied with the fit just off it."""
+        tied = (self.resid == 0).nonzero()[0]
+        if len(tied):
+            nudge = noise(len(self.resid))[tied] - 0.5
+            nudge = np.where(sides[tied], np.copysign(nudge, sides[tied]), nudge)
+            self.resid[tied] = NUDGE * nudge
+            self._has_ties = True
+
+    def _find_duals(self) -> None:
+        """Give each row the dual of its side, and the basis those that cancel them."""
+        programme = self.programme
+        self.dual = programme.clip(np.copysign(np.inf, self.resid))
+        self.dual[self.basis.rows] = 0.0
+        self._score = self.dual @ programme.X + programme.aside_score
+        self._set_basic_dual(-self.basis.along_edges(self._score))
+
+    def _set_basic_dual(self, dual: Floats) -> None:
+        programme, rows = self.programme, self.basis.rows
+        self.basic_dual = dual
+        self._over_upper = dual - programme.upper[rows]
+        self.excess = np.maximum(self._over_upper, programme.lower[rows] - dual)
+
+    # How much of that is rounding error
+
+    def _params_error(self, params: Floats, misfit: Floats, slack: float) -> Floats:
         """Bound the error in `params`, which miss the rows on the fit by `misfit`."""
         rounding = 2 * EPS * np.abs(params)
         error = np.abs(misfit) + self.sizes[self.basis.rows].dot(rounding)
         return slack * (rounding + self.basis.params_error(error))
 
-    def _nudge(self, lean: Floats) -> None:
-        """Move the rows that are tied with the fit just off it."""
-        tied = (self.resid == 0).nonzero()[0]
-        if len(tied):
-            nudge = noise(len(self.resid))[tied] - 0.5
-            nudge = np.where(lean[tied], np.copysign(nudge, lean[tied]), nudge)
-            self.resid[tied] = _NUDGE * nudge
-            self.has_ties = True
+    def bound_score_error(self, slack: float = 1.0) -> None:
+        """Bound the error in each entry of the score, and the least in any dual."""
+        n, aside = len(self.dual), self.programme.aside_size
+        sizes = np.abs(self.dual)
+        if aside:  # the rows at hand stand in for those set aside
+            sizes += aside / n
+        self._score_error = SUM_ROUNDING * slack * self.sizes.T.dot(sizes)
+        self._least_error = _LEAST_ROUNDING * slack * float(sizes.sum())
 
-    def _balance(self) -> None:
-        """Find the force that each row on the fit needs to balance all the others."""
-        programme, rows = self.programme, self.basis.rows
-        self.dual = programme.clip(np.copysign(np.inf, self.resid))
-        self.dual[rows] = 0.0
-        self.needed = needed = -self.basis.share(
-            self.dual @ programme.X + programme.pull
-        )
-        # By how much each passes its upper bound, and by how much it passes either.
-        self.over = needed - programme.upper[rows]
-        self.excess = np.maximum(self.over, programme.lower[rows] - needed)
+    def dual_errors(self) -> Floats:
+        """Bound the rounding error in `basic_dual`."""
+        return self.basis.along_edges_error(self._score_error) + self._least_error
+
+    def change_error(self, slot: int, direction: Floats, change: Floats) -> Floats:
+        """Bound the error in `change`, which is ``X @ direction`` along an edge."""
+        rows = self.basis.rows
+        misfit = -change[rows]
+        misfit[slot] += np.sign(change[rows[slot]])
+        return self.sizes @ self._params_error(direction, misfit, _EDGE_SLACK)
+
+    def _corrected(self, rates: Floats, vector: Floats) -> Floats:
+        """Return ``along_edges(vector)`` more accurately than `rates` has it."""
+        B = self.programme.X[self.basis.rows]
+        return rates + self.basis.along_edges(vector - rates @ B)
+
+    def count_infeasible(self) -> int:
+        """Count the rows of the basis whose duals lie beyond their bounds."""
+        return int(np.count_nonzero(self.excess > self.dual_errors()))
+
+    # Which edge to take
+
+    def _descend(self, fresh: bool) -> bool:
+        """Step along the steepest edge, if it falls by more than rounding error."""
+        excess = self.excess
+        if excess[excess.argmax()] <= 0:
+            return False
+        steepness = excess / self.basis.edge_lengths()
+        if fresh:
+            errors = self.dual_errors()
+            steepness[excess <= errors] = -np.inf
+        slot = int(steepness.argmax())
+        if steepness[slot] <= 0:
+            return False
+        edge = self.basis.edge(slot)
+        if fresh:
+            error = errors[slot]
+        else:
+            error = self._score_error.dot(np.abs(edge)) + self._least_error
+            if excess[slot] <= error:
+                return False
+        # A row whose dual is too high ends up above the fit: the fit moves down.
+        direction = -edge if self._over_upper[slot] == excess[slot] else edge.copy()
+        self.step(slot, direction, excess[slot] - error / 2)
+        return True
+
+    def _slide(self) -> bool:
+        """Among equally good fits, step towards the one that is preferred."""
+        untried = np.ones(len(self.excess), dtype=bool)
+        while found := self.preferred_level_edge(untried):
+            try:
+                self.step(*found, slope=0.0)
+            except Unbounded:
+                if self.programme.aside_size:
+                    raise  # a row that was set aside may stop it
+                untried[found[0]] = False  # no vertex lies that way
+            else:
+                self._correct_duals()  # or a false descent could undo the step
+                return True
+        return False
+
+    def preferred_level_edge(self, among: Mask) -> tuple[int, Floats] | None:
+        """Return a slot and direction that keep the loss and lower the tie-breakers."""
+        spans = self.spans[self.basis.rows]
+        if not np.count_nonzero(among & (self.excess >= -_NEAR_BOUND * spans)):
+            return None
+        self._correct_duals()
+        errors = self.dual_errors()
+        undecided = among & (self.excess >= -errors / 2)
+        undecided &= spans > _LEAST_SPAN * errors
+        signs = np.where(self._over_upper == self.excess, -1.0, 1.0)
+        objectives = iter(self.programme.tie_breakers)
+        while undecided.any() and (objective := next(objectives, None)):
+            rates, errors = self._rates_of(objective)
+            rates *= signs
+            if (falling := undecided & (rates < -errors)).any():
+                slot = int(np.where(falling, rates, 0.0).argmin())
+                return slot, signs[slot] * self.basis.edge(slot)
+            undecided &= rates <= errors
+        return None
+
+    def _correct_duals(self) -> None:
+        self._set_basic_dual(self._corrected(self.basic_dual, -self._score))
+
+    def _rates_of(self, objective: Objective) -> tuple[Floats, Floats]:
+        """Return how fast `objective` rises along each edge, and the error in that."""
+        vector, error = objective
+        rates = self._corrected(self.basis.along_edges(vector), vector)
+        error = error + SUM_ROUNDING * (np.abs(rates) @ self.sizes[self.basis.rows])
+        least = _LEAST_ROUNDING * np.abs(rates).sum()
+        return rates, self.basis.along_edges_error(error) + least
+
+    # The step itself
 
     def step(self, slot: int, direction: Floats, slope: float) -> float:
         """Let go of the row at `slot` and move along `direction`; return how far.
@@ -106,105 +277,32 @@ class Simplex:
         """
         change = self.programme.X.dot(direction)
         row = last_crossing(change / self.resid, change, self.spans, slope)
-        rows = self.basis.rows
-        if row is not None and abs(change[row]) < 1e-6:
+        if row is not None and abs(change[row]) < _SMALL_CHANGE:
             # A row that moves only through rounding cannot hold the fit: pass it by.
-            aim = np.zeros(len(rows))
-            aim[slot] = np.sign(change[rows[slot]])
-            blur = self._blur(direction, aim - change[rows], slack=8)
-            change[np.abs(change) <= self.sizes @ blur] = 0.0
+            change[np.abs(change) <= self.change_error(slot, direction, change)] = 0.0
             row = last_crossing(change / self.resid, change, self.spans, slope)
         if row is None:
             raise Unbounded(direction)
         length = self.resid[row] / change[row]
-        before, leaving = self.resid, rows[slot]
+        before, leaving = self.resid, self.basis.rows[slot]
         self.resid = before - length * change
         self.resid[leaving] = before[leaving] = -length * change[leaving]
-        if self.has_ties and length > _NUDGE * 1e20:
-            # Rounding must not pick the sides of rows that stay on, or reach, the fit.
-            sizes = np.abs(before)
-            staying = (sizes < _NUDGE * 1e20) & (np.abs(change) < 1e-12)
-            self.resid[np.abs(self.resid) < 1e-13 * sizes] = 0.0
-            self.resid[staying] = before[staying]
+        if self._has_ties and length > _NUDGED:
+            self._keep_ties(before, change)
         if slope == 0:  # a row that seems crossed is only tied with the new fit
             self.resid[np.signbit(self.resid) != np.signbit(before)] = 0.0
         self.resid[row] = np.inf
         self.basis.swap(slot, row)
         self._nudge(before)
-        self._balance()
+        self._find_duals()
         return length
 
-    def unbalanced(self) -> int:
-        """Count the rows on the fit that cannot supply the force that they need."""
-        error = self.basis.share_error(self.pull_error)
-        return int(np.count_nonzero(self.excess > error))
-
-    def _descend(self, fresh: bool) -> bool:
-        """Step along the steepest edge, if it falls by more than rounding error."""
-        excess, over = self.excess, self.over
-        if excess[excess.argmax()] <= 0:
-            return False
-        steepness = excess / self.basis.edge_lengths()
-        if fresh:
-            steepness[excess <= self.basis.share_error(self.pull_error)] = -np.inf
-        slot = int(steepness.argmax())
-        if steepness[slot] <= 0:
-            return False
-        edge = self.basis.edge(slot)
-        error = self.pull_error.dot(np.abs(edge))
-        if excess[slot] <= error and not fresh:
-            return False
-        # A row that pulls up too hard ends up above the fit: the fit moves down.
-        direction = -edge if over[slot] == excess[slot] else edge.copy()
-        self.step(slot, direction, max(excess[slot] - error / 2, excess[slot] / 2))
-        return True
-
-    def _slide(self) -> bool:
-        """Among equally good fits, step towards the one that the tilt prefers."""
-        excess, over = self.excess, self.over
-        error = self.basis.share_error(self.pull_error)
-        level = excess >= -error / 2
-        if not np.count_nonzero(level):
-            return False
-        tilt = self.programme.tilt()
-        sign = np.where(over == excess, -1.0, 1.0)
-        rise = sign * self.basis.share(tilt)
-        level &= rise < -1e3 * EPS * self.basis.share_error(np.abs(tilt))
-        if not level.any():
-            return False
-        slot = int(np.where(level, rise, 0.0).argmin())
-        self.step(slot, sign[slot] * self.basis.edge(slot), 0.0)
-        return True
-
-    def solve(self) -> Vertex:
-        """Walk to the optimum, and return it once freshly computed forces prove it."""
-        patience = 200 + 10 * len(self.basis.rows)
-        undone = 0  # slides that only seemed level, so that a descent followed
-        for attempt in range(60):
-            steps, slid = 0, False
-            while steps < patience:
-                if self._descend(fresh=steps == 0):
-                    undone, slid = undone + slid, False
-                elif undone < 20 and self._slide():
-                    slid = True
-                else:
-                    break
-                steps += 1
-            if steps == 0:
-                return self.vertex()
-            # If the walk keeps restarting, rounding is larger than we allowed for.
-            self.refresh(self.basis.rows, slack=2.0 ** min(attempt // 3, 12))
-        raise SolverError(
-            "The solver could not prove a fit optimal within rounding error. "
-            "Look for columns that are very nearly collinear."
-        )
-
-    def vertex(self) -> Vertex:
-        """Return the vertex as of the last `refresh`."""
-        params, resid, blur = self.fresh
-        dual = self.dual.copy()
-        dual[self.basis.rows] = self.needed
-        return Vertex(params, resid, self.programme.clip(dual), self.basis.rows, blur)
+    def _keep_ties(self, before: Floats, change: Floats) -> None:
+        """Stop rounding from picking the sides of rows that stay on or meet the fit."""
+        sizes = np.abs(before)
+        staying = (sizes < _NUDGED) & (np.abs(change) < _NO_CHANGE)
+        self.resid[np.abs(self.resid) < _CANCELLED * sizes] = 0.0
+        self.resid[staying] = before[staying]
 
 
 def last_crossing(
@@ -215,12 +313,13 @@ def last_crossing(
     The fit meets a row after a step of ``1 / speed``, if `speed` is positive. Crossing
     it takes ``spans * abs(change)`` off `slope`.
     """
-    row = int(speed.argmax())
+    n, row = len(speed), int(speed.argmax())
     if speed[row] > 0 and spans[row] * abs(change[row]) >= slope:
         return row
-    count = 32 + int(min(len(speed), 3 * slope / (spans[row] + 1e-300)))
+    expected = slope / (spans[row] + TINY)
+    count = _LEAST_SORTED + int(min(n, _SORTED_PER_EXPECTED * expected))
     while True:
-        if 4 * count < len(speed):  # most steps cross few rows: sort only the first
+        if count < _SORT_ALL_FROM_SHARE * n:  # most steps cross few rows
             first = speed.argpartition(-count)[-count:]
             order = first[speed[first].argsort()[::-1]]
         else:
@@ -229,6 +328,6 @@ def last_crossing(
         stop = used.searchsorted(slope)
         if stop < len(order):
             return int(order[stop]) if speed[order[stop]] > 0 else None
-        if len(order) == len(speed) or speed[order[-1]] <= 0:
+        if len(order) == n or speed[order[-1]] <= 0:
             return None
-        count *= 8
+        count *= _SORTED_GROWTH

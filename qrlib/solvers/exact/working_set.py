@@ -1,129 +1,164 @@
 """Find the exact optimum while looking closely at only the rows near the fit.
 
-A row far from the fit matters only through its side, so it can be set aside as a
-constant force. Solve for the rows that are kept, then check that every other row is
+A row far from the fit matters only through its side, so it can be set aside with a
+constant dual. Solve for the rows that are kept, then check that every other row is
 still on its side. If so, the fit is optimal for all rows. If not, keep more.
 """
 
 import numpy as np
 
-from qrlib.solvers.exact.all_rows import solve_directly
-from qrlib.solvers.exact.basis import independent_rows
+from qrlib.errors import SolverError
+from qrlib.solvers.exact.all_rows import solve_on_all_rows
+from qrlib.solvers.exact.first_basis import independent_rows
+from qrlib.solvers.exact.simplex import NUDGE
 from qrlib.solvers.numerics.arrays import noise, smallest
 from qrlib.solvers.programme import NotSpanned, Programme, Unbounded, Vertex
-from qrlib.solvers.warm_start.newton import MARGIN, Guess, first_guess, smooth
+from qrlib.solvers.warm_start.guess import MARGIN, Guess, guess_at, simplex_rows
+from qrlib.solvers.warm_start.newton import improve
 from qrlib.validation import Floats, Indices
 
+# Tolerances, for telling whether any row stops the fit on a ray.
+_NO_CHANGE = 1e-11  # of the largest change in a fitted value
+_NO_SLOPE = 1e-9  # of the slope that the rows at hand give
 
-def handful(p: int) -> int:
-    """Return how many rows the simplex method is given at first."""
-    return 100 + 12 * p
+# Tuning.
+_SMALL_WORK = 20_000  # rows times columns squared
+_MOST_TRIES = 8
+_LARGEST_SHARE_KEPT = 2 / 3
+_BAND_AFTER_RAY = 4  # times the rows that were kept
+_GROWTH_WHEN_CLOSE, _GROWTH = 1.25, 2  # of the rows added after each failed try
 
 
 def is_small(programme: Programme) -> bool:
     """Say whether setting rows aside would cost more than it saves."""
-    n, p = programme.X.shape
-    return n <= 2 * handful(p) or n * p * p <= 20_000 or programme.root is None
+    (n, p), is_dense = programme.X.shape, isinstance(programme.X, np.ndarray)
+    return n <= 2 * simplex_rows(p) or n * p * p <= _SMALL_WORK or not is_dense
 
 
 def solve_from(programme: Programme, guess: Guess, close: bool = False) -> Vertex:
-    """Return the optimal vertex of `programme`, searching from `guess`."""
-    if is_small(programme):
-        return solve_directly(programme, guess.resid, close)
-    n, p = programme.X.shape
-    size = handful(p)
-    guess = smooth(programme, guess, size)
-    rows = _near(programme, guess, size)
+    """Return the optimal vertex of `programme`, searching from `guess`.
 
-    may_restart = True
-    for _ in range(8):  # if so many tries fail, setting rows aside does not pay
-        if 3 * len(rows) >= 2 * n:
-            break
-        dual = programme.forces(guess.resid, tied=guess.dual)
-        try:
-            found = solve_from(programme.restrict(rows, dual), guess.take(rows), close)
-        except NotSpanned:
-            extra = independent_rows(programme.X, np.abs(guess.resid))
-            if extra is None or np.isin(extra, rows).all():
-                break
-            rows = _union(rows, extra)
-            continue
-        except Unbounded as ray:
-            size, close = 2 * size, False
-            extra = _in_the_way(programme, guess.resid, dual, ray.direction, rows, size)
-            share = 4 * len(rows) / n
-        else:
-            vertex, wrong = programme.extend(found, rows, dual)
-            if len(wrong) == 0:
-                return vertex
-            params, resid, dual, basis, _ = vertex
-            # A few wrong rows, or only light ones, will hardly move the fit.
-            errors = np.abs(programme.forces(resid, tied=dual) - dual)[wrong]
-            typical = np.mean(programme.upper[basis] - programme.lower[basis])
-            close = errors.sum() <= size * typical
-            extra = wrong[smallest(-errors, size)] if close else None
-            size, share = size + (size // 4 if close else size), len(wrong) / n
-            cost = programme.cost
-            if close or cost(params, resid) < cost(guess.params, guess.resid):
-                guess = Guess(params, resid, dual, guess.reach, 0.0)
-
-        if extra is not None:
-            rows = _union(rows, extra)
-        elif may_restart:  # the guess was not as good as it seemed: smooth again
-            params, resid, _, reach, _ = guess
-            guess = first_guess(programme, params, resid, reach, share, tied=None)
-            guess = smooth(programme, guess, size, thorough=True)
-            rows, may_restart = _near(programme, guess, size), False
-        else:
-            break
-    return solve_directly(programme, guess.resid, close)
-
-
-def _near(programme: Programme, guess: Guess, size: int) -> Indices:
-    """Return the rows to keep: those that the next band needs, or the nearest few."""
-    distance = guess.resid / guess.reach
-    np.abs(distance, out=distance)
-    if guess.width > 0:
-        near = (distance < MARGIN * guess.width).nonzero()[0]
-        return near if len(near) >= size else smallest(distance, size)
-    tied = (distance == 0).nonzero()[0]
-    if len(tied) <= size // 2:
-        return smallest(distance, size)
-    # Many ties: a sample of them will do, since the rest have forces that balance.
-    distance[tied] = np.inf
-    unsettled = (guess.dual > programme.lower) & (guess.dual < programme.upper)
-    unsettled[tied] = False
-    unsettled[smallest(distance, size // 2)] = True
-    unsettled[tied[smallest(noise(len(tied)) / guess.reach[tied] ** 2, size)]] = True
-    return unsettled.nonzero()[0]
-
-
-def _union(rows: Indices, extra: Indices) -> Indices:
-    """Return the sorted union of two sets of rows."""
-    both = np.sort(np.concatenate([rows, extra]))
-    return both[np.append(True, both[1:] > both[:-1])]
-
-
-def _in_the_way(
-    programme: Programme,
-    resid: Floats,
-    dual: Floats,
-    direction: Floats,
-    kept: Indices,
-    count: int,
-) -> Indices | None:
-    """Return the first `count` rows set aside that the fit meets along `direction`.
-
-    Returns None if they cannot stop it, and raises if all the rows together cannot.
+    `close` says that the guess may be just a few simplex steps from the optimum.
     """
-    change = programme.X @ direction
-    change[np.abs(change) < 1e-11 * np.abs(change).max()] = 0.0
-    final = programme.forces(-change)
-    brakes = (dual - final) * change
-    brakes[kept] = 0.0
-    slope = final @ change + programme.pull @ direction  # of the loss's fall, far out
-    if slope > 1e-9 * abs(final @ change) or not brakes.any():
-        raise Unbounded(direction)
-    ahead = brakes.nonzero()[0]
-    first = ahead[smallest((abs(resid[ahead]) + 1e-150) / abs(change[ahead]), count)]
-    return first if brakes[first].sum() >= slope + brakes.sum() else None
+    if not is_small(programme):
+        working = _WorkingSet(programme, guess, close)
+        if (vertex := working.solve()) is not None:
+            return vertex
+        guess, close = working.guess, working.close
+    return solve_on_all_rows(programme, guess.resid, close)
+
+
+class _WorkingSet:
+    """The `rows` that are kept, around the best `guess` so far."""
+
+    def __init__(self, programme: Programme, guess: Guess, close: bool) -> None:
+        self.programme, self.close = programme, close
+        self.size = simplex_rows(programme.X.shape[1])  # how many rows to add at once
+        self.guess = improve(programme, guess, self.size)
+        self.rows = self._near_rows()
+        self.may_restart = True
+
+    def solve(self) -> Vertex | None:
+        """Return the optimal vertex, or None if setting rows aside does not pay."""
+        programme = self.programme
+        for _ in range(_MOST_TRIES):
+            rows, guess = self.rows, self.guess
+            if len(rows) >= _LARGEST_SHARE_KEPT * len(programme.y):
+                break
+            dual = programme.dual_for(guess.resid, tied=guess.dual)
+            part = programme.restrict(rows, dual)
+            try:
+                found = solve_from(part, guess.take(rows), self.close)
+            except NotSpanned:
+                has_grown = self._add_spanning_rows()
+            except Unbounded as ray:
+                has_grown = self._add_rows_in_the_way(dual, ray.direction)
+            except SolverError:  # such as when the kept rows follow a gross outlier
+                break
+            else:
+                vertex, wrong = programme.extend(found, rows, dual)
+                if len(wrong) == 0:
+                    return vertex
+                has_grown = self._add_misplaced_rows(vertex, wrong)
+            if not has_grown:
+                break
+        return None
+
+    def _near_rows(self) -> Indices:
+        """Return the rows that the next band needs, or the nearest few."""
+        programme, guess, size = self.programme, self.guess, self.size
+        distance = guess.resid / guess.leverage
+        np.abs(distance, out=distance)
+        if guess.width > 0:
+            near = (distance < MARGIN * guess.width).nonzero()[0]
+            return near if len(near) >= size else smallest(distance, size)
+        tied = (distance == 0).nonzero()[0]
+        if len(tied) <= size // 2:
+            return smallest(distance, size)
+        # Many ties: a sample of them will do, since the rest have duals that cancel.
+        distance[tied] = np.inf
+        kept = (guess.dual > programme.lower) & (guess.dual < programme.upper)
+        kept[tied] = False
+        kept[smallest(distance, size // 2)] = True
+        kept[tied[smallest(noise(len(tied)) / guess.leverage[tied] ** 2, size)]] = True
+        return kept.nonzero()[0]
+
+    # The three ways in which a try can fail. Each says whether to try again.
+
+    def _add_spanning_rows(self) -> bool:
+        """Add rows that pin down the coefficients which the kept ones leave free."""
+        extra = independent_rows(self.programme.X, np.abs(self.guess.resid))
+        if extra is None or np.isin(extra, self.rows).all():
+            return False
+        return self._add(extra)
+
+    def _add_rows_in_the_way(self, dual: Floats, direction: Floats) -> bool:
+        """Add the first rows that the fit meets as it runs off along `direction`."""
+        programme, resid = self.programme, self.guess.resid
+        self.size, self.close = _GROWTH * self.size, False
+        change = programme.X @ direction
+        change[np.abs(change) < _NO_CHANGE * np.abs(change).max()] = 0.0
+        # Far out, each row has its final dual and the loss falls at the rate `slope`.
+        final = programme.dual_for(-change)
+        slope = final @ change + programme.aside_score @ direction
+        slowing = (dual - final) * change  # what crossing a row takes off that rate
+        slowing[self.rows] = 0.0
+        if slope > _NO_SLOPE * abs(final @ change) or not slowing.any():
+            raise Unbounded(direction)
+        ahead = slowing.nonzero()[0]
+        lengths = (abs(resid[ahead]) + NUDGE) / abs(change[ahead])
+        first = ahead[smallest(lengths, self.size)]
+        if slowing[first].sum() >= slope + slowing.sum():
+            return self._add(first)
+        return self._restart(_BAND_AFTER_RAY * len(self.rows) / len(resid))
+
+    def _add_misplaced_rows(self, vertex: Vertex, wrong: Indices) -> bool:
+        """Add the rows set aside that turned out `wrong`, if they are few."""
+        programme, guess, size = self.programme, self.guess, self.size
+        params, resid, dual, basis, _ = vertex
+        # A few wrong rows, or only light ones, will hardly move the fit.
+        errors = np.abs(programme.dual_for(resid, tied=dual) - dual)[wrong]
+        typical = np.mean(programme.upper[basis] - programme.lower[basis])
+        self.close = errors.sum() <= size * typical
+        self.size = int(size * (_GROWTH_WHEN_CLOSE if self.close else _GROWTH))
+        cost = programme.cost
+        if self.close or cost(params, resid) < cost(guess.params, guess.resid):
+            self.guess = Guess(params, resid, dual, guess.leverage, 0.0)
+        if self.close:
+            return self._add(wrong[smallest(-errors, size)])
+        return self._restart(len(wrong) / len(resid))
+
+    def _add(self, extra: Indices) -> bool:
+        both = np.sort(np.concatenate([self.rows, extra]))
+        self.rows = both[np.append(True, both[1:] > both[:-1])]
+        return True
+
+    def _restart(self, share: float) -> bool:
+        """Take Newton steps again, from a band with this `share` of the rows."""
+        if not self.may_restart:
+            return False
+        params, resid, _, leverage, _ = self.guess
+        guess = guess_at(self.programme, params, resid, leverage, share, tied=None)
+        self.guess = improve(self.programme, guess, self.size, thorough=True)
+        self.rows, self.may_restart = self._near_rows(), False
+        return True

@@ -4,11 +4,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qrlib.matrices import Matrix
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+TINY = 1e-300  # stands in for 0 where it would be divided by, or its logarithm taken
+
+# Tuning: below this many rows times columns squared, BLAS starts no threads to limit.
+_THREADED_WORK = 200_000
 
 _turn = threading.Lock()
 
@@ -24,7 +32,7 @@ def solver_arithmetic(X: Matrix) -> Iterator[None]:
     n, p = X.shape
     with np.errstate(all="ignore"):
         # The limit holds for the whole process, so only one caller may set and undo it.
-        if n * p * p < 200_000 or not _turn.acquire(blocking=False):
+        if n * p * p < _THREADED_WORK or not _turn.acquire(blocking=False):
             yield
             return
         try:
@@ -35,7 +43,7 @@ def solver_arithmetic(X: Matrix) -> Iterator[None]:
 
 
 @cache
-def _thread_pools() -> Any:
+def _thread_pools() -> "ThreadpoolController":
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -10,7 +10,19 @@ from qrlib.validation import Floats, Indices
 
 # Not a common seed, or the noise could equal a column of simulated data.
 _SEED = 710_193
-_NOISE = np.random.default_rng(_SEED).uniform(size=4099)
+
+# Tolerance.
+_LONGEST_SUM = 2**15
+
+# Tuning.
+_STORED_NOISE = 4099
+_STORED_SAMPLES = 32
+_BLOCK_ROWS = 4000
+_ROWS_FOR_QUARTILES = 32
+_SHORT_ROW, _CHEAP_COPY = 5, 200_000  # columns; cells
+CACHE_CELLS = 2**17  # an array of this size stays in the processor's cache
+
+_NOISE = np.random.default_rng(_SEED).uniform(size=_STORED_NOISE)
 
 
 def noise(size: int) -> Floats:
@@ -25,7 +37,7 @@ def repeated(value: float, n: int) -> Floats:
     return np.ndarray(n, float, np.float64(value), strides=(0,))
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=_STORED_SAMPLES)
 def spread_out(n: int, count: int) -> Indices | slice:
     """Return all of `n` rows if they are few, or else `count` from all over."""
     if n <= 2 * count:
@@ -35,8 +47,21 @@ def spread_out(n: int, count: int) -> Indices | slice:
 
 def rough_quartiles(values: Floats) -> list[float]:
     """Return the three quartiles of a small sample of `values`."""
-    sample = sorted(values[spread_out(len(values), 32)].tolist())
+    sample = sorted(values[spread_out(len(values), _ROWS_FOR_QUARTILES)].tolist())
     return [sample[len(sample) * k // 4] for k in (1, 2, 3)]
+
+
+def in_blocks(n: int, size: int = _BLOCK_ROWS) -> list[slice]:
+    """Cut `n` rows into blocks, for work that would otherwise need a large copy."""
+    return [slice(first, first + size) for first in range(0, n, size)]
+
+
+def long_sum(values: Floats, X: Matrix) -> Floats:
+    """Return ``values @ X``, in blocks so that rounding does not grow with the rows."""
+    if len(values) <= _LONGEST_SUM or not isinstance(X, np.ndarray):
+        return values @ X
+    blocks = in_blocks(len(values), _LONGEST_SUM)
+    return np.sum([values[block] @ X[block] for block in blocks], axis=0)
 
 
 def take_rows(X: Matrix, rows: Indices) -> Matrix:
@@ -55,8 +80,8 @@ def smallest(values: Floats, count: int) -> Indices:
 
 def as_matrix(X: Matrix) -> Matrix:
     """Return `X` in a layout that the solver can use without further copies."""
-    if not sparse.issparse(X):
-        if X.shape[1] <= 5 and X.size < 200_000:  # short rows are slow to multiply
+    if isinstance(X, np.ndarray):
+        if X.shape[1] <= _SHORT_ROW and X.size < _CHEAP_COPY:  # slow to multiply by row
             return np.asfortranarray(X)
         return X if X.flags.forc else np.ascontiguousarray(X)
     X = sparse.csr_array(X, dtype=float, copy=True)

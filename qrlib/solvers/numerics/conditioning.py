@@ -5,8 +5,8 @@ they come, without a copy. Columns far from zero, such as timestamps, are centre
 Only what is then still nearly collinear, such as a raw polynomial, is orthogonalised.
 """
 
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 import numpy as np
 from scipy import sparse
@@ -14,12 +14,27 @@ from scipy.linalg import cholesky, lapack, qr, solve_triangular
 
 from qrlib.errors import CollinearError
 from qrlib.matrices import Matrix, Sparse, to_dense
-from qrlib.solvers.numerics.arrays import spread_out
+from qrlib.solvers.numerics.arrays import in_blocks, spread_out
 from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
 from qrlib.solvers.programme import EPS
 from qrlib.validation import Floats, Indices, require_finite
 
-BLOCK = 4000  # rows at a time, where all at once would need a large temporary
+# Tolerances. Inflation is the factor by which collinearity enlarges rounding errors.
+_SAFE_INFLATION = 200  # up to this, a design is used as it comes
+_SAFE_CENTRED_INFLATION = 1e4  # up to this, centring and scaling are enough...
+_SAFE_OFFSET_ERROR = 1e-6  # ...if the inflated rounding of the offsets stays below this
+_EXTREME_UNIT = 1e50  # a column this large, or this many times below 1, is rescaled
+_WILD_ROW = 64  # times the usual size of an entry
+_EMPTY_ROW = 1e-200  # stands in for its sum of squares
+_RIDGE = 1e-12
+# What rounding leaves of a redundant column, as a share of its size or its offset:
+_ROUNDING_OF_SUMS, _ROUNDING_OF_DATA = 200 * EPS, 2 * EPS
+_SPARSE_ROUNDING = 1e-10
+_PART_IN_COLLINEARITY = 1e-5  # of the largest; a column with less is not to blame
+
+# Tuning.
+_ROWS_FOR_CENTRES = 500
+_MOST_COLUMNS_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -39,22 +54,20 @@ class Conditioned:
     """
 
     X: Matrix
-    root: Any
+    root: Floats | None
     changes: tuple[Floats, ...] = ()
-    columns: slice | Indices | None = None
+    columns: slice | Indices = field(default_factory=lambda: slice(None))
 
     def to_original(self, params: Floats) -> Floats:
         """Return coefficients (along the first axis) for the original columns."""
-        params = params.copy()
-        columns = slice(None) if self.columns is None else self.columns
+        params, columns = params.copy(), self.columns
         for change in reversed(self.changes):
             params[columns] = change @ params[columns]
         return params
 
     def from_original(self, params: Floats) -> Floats:
         """Return coefficients for the conditioned columns."""
-        params = params.copy()
-        columns = slice(None) if self.columns is None else self.columns
+        params, columns = params.copy(), self.columns
         for change in self.changes:
             params[columns] = np.linalg.solve(change, params[columns])
         return params
@@ -73,18 +86,19 @@ def condition(X: Matrix) -> Conditioned:
     if not isinstance(X, np.ndarray):
         return _condition_sparse(X)
     root, inflation = _root(X)
-    if inflation < 200:
+    if inflation < _SAFE_INFLATION:
         return Conditioned(X, root)
     require_finite(X, "X")
     Z, centring, offsets = _centre_and_scale(X)
     root, inflation = _root(Z)
-    if inflation < 1e4 and inflation * EPS * offsets.max() < 1e-6:
+    offset_error = inflation * EPS * offsets.max()
+    if inflation < _SAFE_CENTRED_INFLATION and offset_error < _SAFE_OFFSET_ERROR:
         return Conditioned(Z, root, (centring,))
     rotation = _orthogonalising(Z, offsets)
-    for first in range(0, len(Z), BLOCK):
-        Z[first : first + BLOCK] = Z[first : first + BLOCK] @ rotation
+    for block in in_blocks(len(Z)):
+        Z[block] = Z[block] @ rotation
     gram = Z.T @ Z / len(Z)
-    root = cholesky(gram + 1e-12 * np.diag(gram.diagonal()))
+    root = cholesky(gram + _RIDGE * np.diag(gram.diagonal()))
     return Conditioned(Z, root, (centring, rotation))
 
 
@@ -103,7 +117,7 @@ def _root(X: Floats) -> tuple[Floats, float]:
     """Return the root of ``X.T @ X / n``, and how much collinearity inflates errors."""
     root, failed = lapack.dpotrf(X.T.dot(X) / len(X))
     sizes = np.sqrt(np.vecdot(root.T, root.T))
-    if failed or not all(1e-50 < size < 1e50 for size in sizes.tolist()):
+    if failed or not all(1 / _EXTREME_UNIT < s < _EXTREME_UNIT for s in sizes.tolist()):
         return root, np.inf
     return root, float(np.abs(lapack.dtrtri(root / sizes)[0]).max())
 
@@ -114,7 +128,7 @@ def _centre_and_scale(X: Floats) -> tuple[Floats, Floats, Floats]:
     Subtracting a nearby value and multiplying by a power of two lose no digits.
     """
     p = X.shape[1]
-    sample = np.sort(X[spread_out(len(X), 500)], axis=0)
+    sample = np.sort(X[spread_out(len(X), _ROWS_FOR_CENTRES)], axis=0)
     intercept = constant_column(X)
     centre = np.zeros(p)
     if intercept is not None:
@@ -138,15 +152,19 @@ def _orthogonalising(Z: Floats, offsets: Floats) -> Floats:
     """Return a matrix that makes the columns of `Z` about orthonormal."""
     n, p = Z.shape
     triangle = np.zeros((p, p))
-    for first in range(0, n, BLOCK):
-        block = Z[first : first + BLOCK]
+    for rows in in_blocks(n):
         # Shrink wild rows, which would otherwise hide what the other rows say.
-        block = block / np.maximum(np.abs(block).max(axis=1, keepdims=True) / 64, 1.0)
+        sizes = np.abs(Z[rows]).max(axis=1, keepdims=True)
+        block = Z[rows] / np.maximum(sizes / _WILD_ROW, 1.0)
         triangle = qr(np.concatenate([triangle, block]), mode="r")[0][:p]
     triangle /= np.sqrt(n)
-    # What rounding leaves of a redundant column: from our sums, and from the user's.
-    rounding = EPS * (200 * np.linalg.norm(triangle, axis=0) + 2 * offsets)
-    kept, redundant = list(range(p)), []
+    rounding = _ROUNDING_OF_SUMS * np.linalg.norm(triangle, axis=0)
+    return _invert(triangle, rounding + _ROUNDING_OF_DATA * offsets)
+
+
+def _invert(triangle: Floats, rounding: Floats) -> Floats:
+    """Return the inverse, or name the columns that only `rounding` sets apart."""
+    kept, redundant = list(range(len(triangle))), []
     while kept:
         pivots = np.abs(triangle.diagonal())
         lost = pivots <= rounding[kept]
@@ -189,14 +207,15 @@ def _check_sparse_rank(X: Sparse) -> None:
     data = X.data * (np.bincount(X.indices, minlength=p) / sizes)[X.indices]
     Z = sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
     squares = sparse.csr_array((data**2, X.indices, X.indptr), shape=X.shape)
-    weights = 1 / np.maximum(squares @ np.ones(p), 1e-200)
+    weights = 1 / np.maximum(squares @ np.ones(p), _EMPTY_ROW)
     size, parts = weakest_combination(Z, weights, normal_equations(Z)(weights))
-    if size < 1e-20:
-        _refuse([int((parts > 1e-5 * parts.max()).nonzero()[0][-1])])
+    if size < _SPARSE_ROUNDING**2:
+        _refuse([int((parts > _PART_IN_COLLINEARITY * parts.max()).nonzero()[0][-1])])
 
 
 def _refuse(columns: list[int]) -> NoReturn:
-    listed = ", ".join(map(str, columns[:10])) + (", ..." if len(columns) > 10 else "")
+    listed = ", ".join(map(str, columns[:_MOST_COLUMNS_LISTED]))
+    listed += ", ..." if len(columns) > _MOST_COLUMNS_LISTED else ""
     raise CollinearError(
         f"The columns of X are collinear: column {listed} (counting from 0) is zero "
         "or a combination of earlier columns. Leave it out.",

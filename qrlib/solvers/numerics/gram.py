@@ -12,9 +12,16 @@ from qrlib.validation import Floats
 
 Solver = Callable[[Floats], Floats]
 
+# Tolerances: the share by which a diagonal is raised, so that it can be factorised.
+_RIDGE, _RIDGE_GROWTH = 1e-13, 1e3
+_FIRST_RIDGE = 1e-15  # of a stored matrix, which gets the others if this fails
+_INVERSE_ITERATIONS = 4
+
+# Tuning.
+_SPARSE_FACTORS_UP_TO_FILL = 1 / 10
 _MOST_PAIRS = 3_000_000  # beyond this, listing them takes too much memory
 _NARROW = 16  # the widest band worth storing as one
-_FEW_COLUMNS = 400
+_FEW_COLUMNS = 400  # the widest matrix worth storing whole
 
 
 def cross_product(X: Matrix, weights: Floats) -> Matrix:
@@ -26,7 +33,7 @@ def cross_product(X: Matrix, weights: Floats) -> Matrix:
     return scaled.T @ scaled
 
 
-def factorise(gram: Matrix, ridge: float = 1e-13) -> Solver:
+def factorise(gram: Matrix, ridge: float = _RIDGE) -> Solver:
     """Return a function that solves ``gram @ x = b``.
 
     The diagonal is raised by the share `ridge`, so a singular matrix does no harm.
@@ -34,7 +41,7 @@ def factorise(gram: Matrix, ridge: float = 1e-13) -> Solver:
     diagonal = gram.diagonal()
     lift = np.where(diagonal > 0, ridge * diagonal, 1.0)
     if not isinstance(gram, np.ndarray):
-        if gram.nnz < gram.shape[0] ** 2 / 10:
+        if gram.nnz < _SPARSE_FACTORS_UP_TO_FILL * gram.shape[0] ** 2:
             from scipy.sparse.linalg import splu
 
             lifted = sparse.csc_array(gram + sparse.diags_array(lift))
@@ -42,7 +49,7 @@ def factorise(gram: Matrix, ridge: float = 1e-13) -> Solver:
         gram = gram.toarray()
     root, failed = lapack.dpotrf(gram + np.diag(lift), overwrite_a=True)
     if failed and ridge < 1:
-        return factorise(gram, 1e3 * ridge)
+        return factorise(gram, _RIDGE_GROWTH * ridge)
     return lambda b: lapack.dpotrs(root, b)[0]
 
 
@@ -91,7 +98,7 @@ def normal_equations(X: Matrix) -> Callable[[Floats], Solver]:
 
     def stored(weights: Floats) -> Solver:
         gram = pairs @ weights
-        gram[::stride] *= 1 + 1e-15
+        gram[::stride] *= 1 + _FIRST_RIDGE
         root, failed = decompose(gram.reshape(p, -1).T, lower=1)
         return general(weights) if failed else lambda b: substitute(root, b, lower=1)[0]
 
@@ -110,7 +117,7 @@ def weakest_combination(
     if not lengths.all():
         return 0.0, 1.0 * (lengths == 0)
     parts = noise(len(lengths)) - 0.5
-    for _ in range(4):  # inverse iteration
+    for _ in range(_INVERSE_ITERATIONS):
         parts = lengths * solve(lengths * parts)
         parts /= np.linalg.norm(parts)
     return float(weights @ (X @ (parts / lengths)) ** 2), np.abs(parts)

@@ -13,6 +13,14 @@ from qrlib.solvers.numerics.gram import normal_equations
 from qrlib.solvers.programme import Programme
 from qrlib.validation import Floats
 
+# Tuning.
+_MOST_STEPS = 60
+_FARTHEST = 1e9  # typical residuals; a row beyond this is treated as lying here
+_LEAST_FIRST_ROOM = 0.02  # of its span, between a dual and its bound
+_TIE_BREAKING = 1e-5  # the weight of the first tie-breaker, in typical spans
+_CONVERGED, _DIVERGED = 1e-9, 1e30  # the duality gap, as a share of the first
+_TOWARDS_THE_BOUND = 0.999  # the share of the way that a step may go
+
 
 def interior_point(
     programme: Programme, resid: Floats
@@ -24,34 +32,36 @@ def interior_point(
     X, spans = programme.X, programme.upper - programme.lower
     sizes = np.abs(resid[resid != 0])
     scale = float(np.median(sizes)) if len(sizes) else 1.0
-    scaled = np.clip(resid / scale, -1e9, 1e9)
+    scaled = np.clip(resid / scale, -_FARTHEST, _FARTHEST)
 
     # Row 0: the positive part of the residual, and the dual's room to its upper bound.
     # Row 1: the negative part, and the room to the lower bound. Rooms add up to 1.
-    # Start with every dual near 0, where the forces balance whatever the costs.
+    # Start with every dual near 0, where the score is 0 whatever the costs.
     parts = np.maximum([scaled, -scaled], 0.0) + 1
-    rooms = np.clip([programme.upper / spans, -programme.lower / spans], 0.02, 0.98)
+    rooms = np.array([programme.upper, -programme.lower]) / spans
+    rooms = rooms.clip(_LEAST_FIRST_ROOM, 1 - _LEAST_FIRST_ROOM)
     # Lean towards the preferred optimum, where there are several.
-    pull = programme.pull - 1e-5 * np.median(spans) * programme.tilt()
+    tie_breaker = next(iter(programme.tie_breakers)).vector
+    aside = programme.aside_score - _TIE_BREAKING * np.median(spans) * tie_breaker
 
     solver_for, columns = normal_equations(X), X.T
     first_gap = gap = np.median(spans)
-    for _ in range(60):
+    for _ in range(_MOST_STEPS):
         gap = (parts * rooms @ spans).sum() / parts.size
-        if not 1e-9 * first_gap < gap < 1e30 * first_gap:
+        if not _CONVERGED * first_gap < gap < _DIVERGED * first_gap:
             break
         ratios = parts / rooms
-        stiffness = 1 / (ratios[0] + ratios[1])
-        weights = spans * stiffness
+        curvature = 1 / (ratios[0] + ratios[1])
+        weights = spans * curvature
         solve = solver_for(weights)
         dual = programme.lower + spans * rooms[1]
 
         # First aim at products of zero; then at a target set by how far that got.
         aim = -parts
         for predicting in (True, False):
-            wish = aim[1] - aim[0]
-            move = solve(columns @ (dual + weights * wish) + pull)
-            shift = stiffness * (wish - X @ move)
+            resid_aim = aim[1] - aim[0]
+            move = solve(columns @ (dual + weights * resid_aim) + aside)
+            shift = curvature * (resid_aim - X @ move)
             room_steps = np.array([-shift, shift])
             part_steps = aim - ratios * room_steps
             new_parts = parts + _longest_step(parts, part_steps) * part_steps
@@ -69,4 +79,4 @@ def interior_point(
 
 def _longest_step(values: Floats, steps: Floats) -> float:
     """Return the share of `steps`, at most 1, that leaves all `values` positive."""
-    return 0.999 / max(0.999, -(steps / values).min())
+    return _TOWARDS_THE_BOUND / max(_TOWARDS_THE_BOUND, -(steps / values).min())

@@ -18,11 +18,12 @@ from qrlib.solvers import rq_fit
 TAUS = np.arange(1, 20) / 20
 
 
-def kaplan_meier(y, event):
+def kaplan_meier(y, event, weights=None):
     """Return the quantiles at TAUS, infinite if never reached, and the top level."""
     quantiles, survival = np.full(len(TAUS), np.inf), Fraction(1)
+    w = np.array([*map(Fraction, np.ones(len(y)) if weights is None else weights)])
     for time in np.unique(y[event]):
-        survival *= 1 - Fraction(int(sum(event & (y == time))), int(sum(y >= time)))
+        survival *= 1 - sum(w[event & (y == time)]) / sum(w[y >= time])
         reached = float(1 - survival) >= TAUS
         quantiles[reached] = np.minimum(quantiles[reached], time)
     return quantiles, float(1 - survival)
@@ -54,13 +55,13 @@ def test_groups_get_their_kaplan_meier_quantiles(seed):
     event = rng.uniform(size=n) < 0.75
     rows = np.tri(groups)
     data = CensoredProblem(rows[group], y, event)
-    path = data.follow(np.append(TAUS, 1))
+    walk = data.follow(np.append(TAUS, 1))
 
     curves = [kaplan_meier(y[group == g], event[group == g]) for g in range(groups)]
     expected = np.column_stack([quantiles for quantiles, _ in curves])
     known = np.isfinite(expected).all(axis=1)
-    assert path.limit == pytest.approx(min(top for _, top in curves), abs=1e-10)
-    fitted = data.params(path.bases[:-1]) @ rows.T
+    assert walk.limit == pytest.approx(min(top for _, top in curves), abs=1e-10)
+    fitted = data.params(walk.bases[:-1]) @ rows.T
     # Only the rounding of sums of coefficients separates them.
     np.testing.assert_allclose(fitted[known], expected[known], rtol=1e-12, atol=1e-11)
 
@@ -131,11 +132,11 @@ def test_weighted_groups_get_the_quantiles_of_survfit(unit):
     rows, weights = np.tri(2), unit * np.exp(uis["age"].to_numpy() / 7)
     y, event = uis["time"].to_numpy(float), uis["relapsed"].to_numpy(bool)
     data = CensoredProblem(rows[uis["long_treatment"].astype(int)], y, event, weights)
-    path = data.follow(np.append(R["taus"], 1))
-    assert path.limit == pytest.approx(min(R["highest"]), abs=1e-9)
-    known = np.flatnonzero(np.array(R["taus"]) < path.limit)
+    walk = data.follow(np.append(R["taus"], 1))
+    assert walk.limit == pytest.approx(min(R["highest"]), abs=1e-9)
+    known = np.flatnonzero(np.array(R["taus"]) < walk.limit)
     expected = np.array(R["quantiles"])[:, known].astype(float)
-    np.testing.assert_allclose(rows @ data.params(path.bases[known]).T, expected)
+    np.testing.assert_allclose(rows @ data.params(walk.bases[known]).T, expected)
 
 
 @pytest.mark.parametrize("kind", ["smooth", "tied"])
@@ -177,3 +178,18 @@ def test_a_group_of_negligible_weight_is_refused():
     X, y, event = simulate(8, 100)
     with pytest.raises(InputError, match="too uneven"):
         CensoredProblem(X, y, event, np.where(X[:, 2], 1e-12, 1.0))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_kernel_weights_give_weighted_kaplan_meier_quantiles(seed):
+    rng, rows = np.random.default_rng(seed), np.tri(3)
+    group, y = np.arange(150) % 3, rng.integers(12, size=150).astype(float)
+    event = rng.uniform(size=150) < 0.8
+    weights = np.exp(-(rng.uniform(0, 20, 150) ** 2) / 2)
+    data = CensoredProblem(rows[group], y, event, weights)
+    walk = data.follow(TAUS)
+    known = walk.limit >= TAUS
+    for g, fitted in enumerate(rows @ data.params(walk.bases).T):
+        own = group == g
+        expected, _ = kaplan_meier(y[own], event[own], weights[own])
+        np.testing.assert_allclose(fitted[known], expected[known], atol=1e-9)

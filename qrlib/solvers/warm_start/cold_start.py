@@ -1,0 +1,101 @@
+"""Where the search begins: least squares, then a few Newton steps on a subsample."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from qrlib.solvers.numerics.arrays import noise, rough_quartiles, spread_out, take_rows
+from qrlib.solvers.numerics.gram import normal_equations
+from qrlib.solvers.programme import Programme
+from qrlib.solvers.warm_start.guess import Guess, guess_at, simplex_rows
+from qrlib.solvers.warm_start.newton import improve
+from qrlib.validation import Floats
+
+# Tuning.
+_ROWS_FOR_THE_LEVEL = 100
+_GROSS_OUTLIER = 15  # interquartile ranges beyond a quartile
+_SAMPLE_POWER = 2 / 3  # balances the work on the subsample and on the band after it
+_TAIL_ROWS_PER_COLUMN = 12  # the least that a subsample has on the rarer side
+_LARGEST_SAMPLE_SHARE = 1 / 3
+_LEAST_BAND_PER_COLUMN = 4
+_SAMPLE_ERRORS_IN_LAST_BAND = 2  # the subsample's own band need get no narrower
+_SAMPLE_ERRORS_IN_BAND = 3.8  # the band that all the rows then start from
+_TIE_MARGIN = 10  # times the amount by which the subsample's fit misses its ties
+_RIDGE = 1e-10
+
+
+def level(programme: Programme) -> float:
+    """Return the share of the rows that should end up below the fit."""
+    upper, lower = programme.upper, programme.lower
+    if programme.is_even():
+        return float(upper[0] / (upper[0] - lower[0]))
+    rows = spread_out(len(upper), _ROWS_FOR_THE_LEVEL)
+    return float(np.mean(upper[rows] / (upper[rows] - lower[rows])))
+
+
+def least_squares(programme: Programme, tau: float) -> tuple[Floats, Floats]:
+    """Return the coefficients and residuals of least squares, shifted to `tau`."""
+    X, y = programme.X, programme.y
+    n = len(y)
+    low, _, high = rough_quartiles(y)
+    # Regress the response, without its gross outliers, and a constant to shift by.
+    targets, fence = np.ones((2, n)), _GROSS_OUTLIER * (high - low)
+    y.clip(low - fence, high + fence, out=targets[0])
+    sums = (targets @ X).T
+    if isinstance(X, np.ndarray):
+        solutions = lapack.dpotrs(programme.root, sums / n)[0]
+    else:
+        solutions = normal_equations(X)(targets[1])(sums)
+    resid = y - X.dot(solutions[:, 0])
+    rank = min(int(tau * n), n - 1)
+    resid.partition(rank)
+    params = solutions.dot([1.0, resid[rank]])
+    return params, y - X.dot(params)
+
+
+def cold_guess(programme: Programme, leverage: Floats) -> Guess:
+    """Return a guess for a tall programme, knowing nothing about its optimum."""
+    n, p = programme.X.shape
+    tau = level(programme)
+    tail = max(min(tau, 1 - tau), 1 / n)
+    size = int(max((n * np.sqrt(p)) ** _SAMPLE_POWER, _TAIL_ROWS_PER_COLUMN * p / tail))
+    if size > _LARGEST_SAMPLE_SHARE * n:
+        share = max(tail, _LEAST_BAND_PER_COLUMN * p / n)
+        guess = guess_at(programme, *least_squares(programme, tau), leverage, share)
+        return improve(programme, guess, simplex_rows(p), thorough=True)
+
+    sample, sample_leverage = _subsample(programme, leverage, size)
+    guess = guess_at(sample, *least_squares(sample, tau), sample_leverage, tail)
+    enough = int(_SAMPLE_ERRORS_IN_LAST_BAND * np.sqrt(size * p * tail))
+    settled = improve(sample, guess, enough, thorough=True)
+    resid = programme.X @ -settled.params
+    resid += programme.y
+    error = np.sqrt(p * tail * (1 - tail) / size)  # of the fit, as a share of the rows
+    share = min(_SAMPLE_ERRORS_IN_BAND * error, 2 * tail)
+    # If the sample's fit came to rest on ties, it misses them only by a little.
+    misses = np.abs(sample.y - sample.X @ settled.params)[settled.resid == 0]
+    tied = _TIE_MARGIN * float(np.median(misses)) if len(misses) else 0.0
+    return guess_at(programme, settled.params, resid, leverage, share, tied)
+
+
+def _subsample(
+    programme: Programme, leverage: Floats, size: int
+) -> tuple[Programme, Floats]:
+    """Draw rows with odds that follow their leverage, weighted to stand for all."""
+    total = leverage.cumsum()
+    marks = (np.arange(size) + noise(size)) * (total[-1] / size)
+    rows = total.searchsorted(marks)
+    X, weights = take_rows(programme.X, rows), 1 / leverage[rows]
+    # Borrow a little of the whole design, in case the draw missed a rare level.
+    gram = X.T @ X / size + programme.root.T @ programme.root / size
+    gram += _RIDGE * np.diag(gram.diagonal())  # or wild rows could make it singular
+    sample = replace(
+        programme,
+        X=X,
+        y=programme.y[rows],
+        lower=programme.lower[rows] * weights,
+        upper=programme.upper[rows] * weights,
+        root=lapack.dpotrf(gram)[0],
+    )
+    return sample, leverage[rows]
