@@ -16,6 +16,11 @@ Counts = NDArray[np.uint8]
 # A chunk of resamples holds at most this many counts, which bounds the memory.
 _CHUNK_COUNTS = 2**24
 
+# The table of Poisson counts has an entry for every 16 random bits.
+_TABLE_SIZE = 2**16
+_LARGEST_COUNT = 11  # a larger one is too rare to get an entry
+_SHORTFALL = 6  # standard deviations, so that a total all but never exceeds its aim
+
 
 @dataclass(frozen=True, eq=False)
 class Resampler:
@@ -136,16 +141,18 @@ def resample(
 def _multinomial(rng: np.random.Generator, n: int, size: int) -> Counts:
     """Return `size` tallies of `n` draws with replacement from `n` items.
 
-    Given their total, independent Poisson counts are such a tally, and looking them
-    up in a table is three times quicker than drawing and tallying. So start from
-    counts whose total falls a little short of `n`, and draw only the remainder.
+    Given their total, independent Poisson counts are such a tally. So look up counts
+    whose total falls a little short of `n`, and draw only the remainder.
     """
-    mean = max(1 - 6 / np.sqrt(n), 0)
-    edges = np.round(2**16 * pdtr(np.arange(12), mean)).astype(int)
-    table = np.arange(12, dtype=np.uint8).repeat(np.diff(edges, prepend=0))
+    # With np.bincount of rng.integers instead, the whole bootstrap takes 26% longer at
+    # 3,000 rows and 13% at 100,000. rng.multinomial is ten times slower than that pair.
+    mean = max(1 - _SHORTFALL / np.sqrt(n), 0)
+    values = np.arange(_LARGEST_COUNT + 1)
+    edges = np.round(_TABLE_SIZE * pdtr(values, mean)).astype(int)
+    table = values.astype(np.uint8).repeat(np.diff(edges, prepend=0))
     counts = np.empty(size * n, dtype=np.uint8)
-    for first in range(0, len(counts), 2**16):
-        piece = counts[first : first + 2**16]
+    for first in range(0, len(counts), _TABLE_SIZE):
+        piece = counts[first : first + _TABLE_SIZE]
         bits = rng.bit_generator.random_raw(len(piece) // 4 + 1).view(np.uint16)
         table.take(bits[: len(piece)], out=piece, mode="clip")
     short = (n - counts.reshape(size, n).sum(axis=1, dtype=np.int32)).clip(0)

@@ -50,7 +50,8 @@ def solve_jointly(
     """Return the coefficients and residuals, a column for each of `taus`."""
     rising = np.sort(taus)
     apart = rq_fit(X, y, rising, weights=weights)
-    parts = apart.params.T, apart.loss, apart.dual.T, apart.basis.T, apart.resid.T
+    losses = np.ravel(apart.loss)
+    parts = apart.params.T, losses, apart.dual.T, apart.basis.T, apart.resid.T
     separate = [Solution(*level) for level in zip(*parts, strict=True)]
     programmes = [observations(X, y, tau, weights) for tau in rising]
     with solver_arithmetic(X):
