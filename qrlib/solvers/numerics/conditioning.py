@@ -91,8 +91,8 @@ def condition(X: Matrix) -> Conditioned:
     require_finite(X, "X")
     Z, centring, offsets = _centre_and_scale(X)
     root, inflation = _root(Z)
-    offset_error = inflation * EPS * offsets.max()
-    if inflation < _SAFE_CENTRED_INFLATION and offset_error < _SAFE_OFFSET_ERROR:
+    is_safe = inflation < _SAFE_CENTRED_INFLATION
+    if is_safe and inflation * EPS * offsets.max() < _SAFE_OFFSET_ERROR:
         return Conditioned(Z, root, (centring,))
     rotation = _orthogonalising(Z, offsets)
     for block in in_blocks(len(Z)):
