@@ -110,7 +110,8 @@ def test_the_distribution_function_is_that_of_the_data(groups):
     assert_allclose(cdf.loc[2], (ndtr(at - 3) + ndtr(at + 3)) / 2, atol=0.005)
     assert cdf.loc[1].isna().all()
     assert (np.diff(cdf.loc[2]) >= 0).all()
-    assert_allclose(np.sort(groups.cdf()[:2000]), np.arange(2000) / 2000, atol=0.002)
+    at_or_below = np.arange(1, 2001) / 2000
+    assert_allclose(np.sort(groups.cdf()[:2000]), at_or_below, atol=0.002)
 
 
 def test_the_density_is_the_true_one_smoothed_by_its_kernel(groups):

@@ -117,3 +117,9 @@ def test_an_older_processors_arithmetic_gives_the_same_fits(tmp_path):
 def test_a_bad_objective_is_refused(tie_break):
     with pytest.raises(InputError, match="tie_break"):
         solve(np.ones((4, 1)), np.arange(4.0), 1, 1, tie_break=tie_break)
+
+
+def test_every_percentile_of_two_groups_is_the_lower_of_its_two_optima():
+    y, taus = np.random.default_rng(0).normal(size=(2, 2000)), np.arange(1, 100) / 100
+    params = rq_fit(np.tri(2).repeat(2000, axis=0), np.sort(y).ravel(), taus).params
+    assert_same(np.tri(2) @ params, np.sort(y)[:, 19:-1:20])
