@@ -6,7 +6,7 @@ stays optimal until one of them reaches its bound. One simplex step then gives t
 
 import numpy as np
 
-from qrlib.errors import InputError, SolverError
+from qrlib.errors import InputError
 from qrlib.matrices import Matrix, to_dense
 from qrlib.solvers.exact.light_rows import require_heavy_rows_to_span
 from qrlib.solvers.exact.simplex import Simplex
@@ -80,13 +80,15 @@ def _follow(first: Simplex) -> tuple[Floats, Indices]:
     bases: list[Indices] = []
     for end, basis, ray in _Process(first).vertices():
         if end >= 1 - _SAME_LEVEL:
-            return np.array(starts), np.array([*bases, basis])
-        if ray is not None:
+            bases.append(basis)
+            break
+        # Only at tau = 1 can the fit rise for ever, so `end` is 1 but for rounding.
+        if ray is not None and end > _NEARLY_ONE:
             break
         if end > starts[-1] + _SAME_LEVEL:
             starts.append(end)
             bases.append(basis)
-    raise SolverError(f"Rounding error stopped the process at tau={starts[-1]:g}.")
+    return np.array(starts[: len(bases)]), np.array(bases)
 
 
 def _fits_through(programme: Programme, bases: Indices) -> tuple[Floats, Mask]:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from qrlib import InputError
+from qrlib import InputError, rq_fit
 from qrlib.solvers import solve_process
-from tests.solvers.hard_problems import highs, loss_of, random_problem
+from tests.solvers.hard_problems import assert_proved, highs, loss_of, random_problem
 
 
 def test_the_process_of_a_constant_is_the_sorted_sample():
@@ -32,3 +32,14 @@ def test_each_fit_is_distinct_and_optimal_at_both_ends_of_its_interval(seed):
 def test_a_design_past_the_limit_is_refused():
     with pytest.raises(InputError, match="grid of levels"):
         solve_process(np.ones((2_100_000, 10)), np.ones(2_100_000))
+
+
+@pytest.mark.parametrize("seed", [63, 85, 88, 181, 204, 397])
+def test_wild_rows_do_not_stop_the_process_short_of_its_end(seed):
+    X, y, _, w = random_problem(np.random.default_rng(seed), [20, 100, 400], [2, 3, 6])
+    assert np.abs(X).max() > 1e9
+    breakpoints, params = solve_process(X, y, w)
+    best = rq_fit(X, y, 0.999, weights=w)
+    assert_proved(best, X, y, 0.999, w)
+    fit = params[:, breakpoints.searchsorted(0.999) - 1]
+    assert fit == pytest.approx(best.params, abs=1e-6)  # wild rows cost nine digits
