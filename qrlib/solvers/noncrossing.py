@@ -22,8 +22,10 @@ from scipy import sparse
 from qrlib.errors import SolverError
 from qrlib.solvers import Solution, solve
 from qrlib.solvers.blocks import Block, at_most_zero, stack
+from qrlib.solvers.numerics.arrays import noise
 from qrlib.solvers.numerics.conditioning import Conditioned, condition
 from qrlib.solvers.programme import EPS
+from qrlib.solvers.ties import TieBreakers
 from qrlib.validation import Floats, Indices, Mask
 
 # Tolerance: a crossing within this many rounding errors of a fitted value is none.
@@ -109,6 +111,8 @@ class _Level:
         self, whole: Block, safe: Conditioned, found: Solution, n: int
     ) -> None:
         self.whole, self.safe, self.n = whole._replace(X=safe.X), safe, n
+        costs = np.nan_to_num([whole.above, whole.below], posinf=0.0).sum(axis=0)
+        self.tie_breakers = TieBreakers(whole.X, safe, costs)
         self.separate, self.has_moved = found, False
         self.Z = safe.X[:n]
         self.sizes = abs(self.Z)
@@ -150,10 +154,6 @@ class _Level:
         members = shares[:, :n] > 0
         merged = Block(shares @ X, shares @ y, members @ above[:n], members @ below[:n])
         return stack([Block(X[kept], y[kept], above[kept], below[kept]), merged])
-
-    def preference(self) -> Floats:
-        """Return the direction in which the lowest of several optimal fits lies."""
-        return self.weights @ self.Z
 
     def move_to(self, coef: Floats, resid: Floats, dual: Floats) -> None:
         """Take the solution of the `relaxed` rows."""
@@ -197,7 +197,16 @@ def _solve_linked(levels: Sequence[_Level], fines: Floats) -> Mask:
     parts = [Block(own, *map(np.concatenate, vectors))]
     if differences:
         parts.append(at_most_zero(sparse.block_array(differences), fines.T[fined]))
-    found = solve(*stack(parts), start=np.concatenate([each.coef for each in levels]))
+    # The relaxation's rows vary from round to round, so they must not break ties.
+    heights, slopes = zip(*(level.tie_breakers for level in levels), strict=True)
+    tie_break = [
+        np.concatenate([height.vector for height in heights]),
+        np.concatenate(
+            [(1 + noise(len(levels))[k]) * s.vector for k, s in enumerate(slopes)]
+        ),
+    ]
+    start = np.concatenate([level.coef for level in levels])
+    found = solve(*stack(parts), start=start, tie_break=tie_break)
 
     row_ends = np.cumsum([len(block.y) for block in blocks])
     *resids, gaps = np.split(found.resid, row_ends)
