@@ -33,6 +33,11 @@ parts:
     chapters:
       - file: book/assignments
       - file: book/reference/teaching
+      - file: book/reference/grading
+      - file: book/reference/gradebooks
+      - file: book/reference/sandbox
+      - file: book/reference/hosted_grading
+      - file: book/reference/writing_assignments
   - caption: Manual of the library
     chapters:
       - file: book/reference/api

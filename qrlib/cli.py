@@ -10,6 +10,7 @@ from pathlib import Path
 from qrlib.errors import InputError
 
 _GRADING_PACKAGES = ("nbgrader", "IPython", "psutil")
+_PLATFORMS = ("blackboard", "brightspace", "canvas", "github", "moodle", "none")
 _INSTALL = (
     "This command needs qrlib's grading extra. In the course's folder, run\n"
     '    python -m pip install ".[grading]"'
@@ -19,12 +20,13 @@ _INSTALL = (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status.
 
-    That is 0 for success, 1 if ``check`` finds a failing check, 2 for bad input and
-    130 after an interrupt.
+    That is 0 for success, 1 if ``check`` finds a failing check or ``gradebook`` leaves
+    a grade out, 2 for bad input and 130 after an interrupt.
     """
     options = vars(_parser().parse_args(arguments))
     try:
-        if not all(map(find_spec, _GRADING_PACKAGES)):
+        needs = ["latex2mathml"] if options["command"] == "grade" else []
+        if not all(map(find_spec, [*_GRADING_PACKAGES, *needs])):
             raise InputError(_INSTALL)
         from qrlib.grading import commands
 
@@ -66,21 +68,24 @@ def _parser() -> argparse.ArgumentParser:
 
     grade = command("grade", "Grade a class, and write a grade sheet and feedback.")
     grade("submissions", type=Path, metavar="SUBMISSIONS", help="a folder or a zip")
-    grade(
-        "--assignment",
-        required=True,
-        metavar="NAME",
-        help="a name in solutions/, or the path of a master notebook",
-    )
+    export = command("gradescope", "Write an autograder to upload to Gradescope.")
+    for add in (grade, export):
+        add(
+            "--assignment",
+            required=True,
+            metavar="NAME",
+            help="a name in solutions/, or the path of a master notebook",
+        )
+        add(
+            "--include",
+            action="append",
+            default=[],
+            type=Path,
+            metavar="FILE",
+            help="a file that the notebook reads from its own folder; may be repeated",
+        )
+    export("--out", required=True, type=Path, metavar="ZIP", help="the file to write")
     grade("--out", required=True, type=Path, metavar="DIR", help="folder for results")
-    grade(
-        "--include",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="a file that the notebook reads from its own folder; may be repeated",
-    )
     grade(
         "--jobs",
         type=_positive,
@@ -95,21 +100,52 @@ def _parser() -> argparse.ArgumentParser:
         metavar="MB",
         help="limit for one submission (default: %(default)s)",
     )
-    for add in (check, grade):
+    # Gradescope allows ten minutes, for the master and two runs of the notebook.
+    for add, seconds in ((check, 60), (grade, 60), (export, 25)):
         add(
             "--timeout",
             type=_positive,
-            default=60,
+            default=seconds,
             metavar="SECONDS",
             help="limit for one cell; a notebook gets ten times as long "
             "(default: %(default)s)",
         )
+    grade(
+        "--student",
+        metavar="NAME",
+        help="whose work this is, for one student's file; replaces their last notebook",
+    )
+    grade(
+        "--replace",
+        action="store_true",
+        help="let each notebook replace a different one graded under the same name",
+    )
+    grade(
+        "--platform",
+        choices=_PLATFORMS,
+        help="where the files come from (default: told by their names)",
+    )
     grade("--rerun", action="store_true", help="run unchanged submissions again too")
     grade(
         "--no-sandbox",
         action="store_true",
         help="run submissions with access to all your files and your network",
     )
+
+    book = command("gradebook", "Fill in the gradebook that your platform exports.")
+    book("export", type=Path, metavar="EXPORT", help="the platform's CSV file")
+    book(
+        "--grades",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="the --out folder of qrlib grade",
+    )
+    book(
+        "--column", metavar="TEXT", help="words from the heading of the column to fill"
+    )
+    book("--scale", action="store_true", help="scale scores to the column's points")
+    book("--out", type=Path, metavar="FILE", help="default: upload.csv in --grades")
     return parser
 
 

@@ -3,7 +3,7 @@
 import copy
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ _RELEASE_STEPS = (
     preprocessors.ClearMarkScheme,
     preprocessors.ComputeChecksums,
 )
+_STUB = preprocessors.ClearSolutions.text_stub.default_value
 _MARKER = re.compile(r"#+\s*(BEGIN|END)\s+(SOLUTION|HIDDEN|MARK SCHEME).*", re.I)
 _AUTOTEST = re.compile(r"^\s*###\s*(HASHED\s+)?AUTOTEST", re.M)
 
@@ -46,17 +47,29 @@ class Assignment:
 
     @classmethod
     def from_exercise(cls, path: Path) -> "Assignment":
-        """Read a student's notebook, which has only the visible checks."""
+        """Read a student's notebook, which has only the visible checks.
+
+        It may be filled in, so its written answers are emptied again for comparison.
+        """
+        notebook = decode_notebook(path.read_bytes())
         cells: list[Cell] = []
-        for cell in cells_of(decode_notebook(path.read_bytes())):
+        for cell in cells_of(notebook):
             is_copy = cell.name and any(cell.name == other.name for other in cells)
-            cells.append(Cell(cell.source, cell.is_code) if is_copy else cell)
+            cells.append(cell.unmarked if is_copy else cell)
         if not any(cell.role is Role.CHECK for cell in cells):
             raise InputError(
                 f"No cell of {path} is marked as a check; some editors drop the marks. "
                 "Pass --assignment with the assignment's name, or a fresh copy's path."
             )
-        return cls(path.stem, cells, cells)
+        untouched = {name for name, same in _as_released(notebook).items() if same}
+        cells = _without_continuations(cells)
+        released = [
+            replace(cell, source=_STUB)
+            if _is_written(cell) and cell.name not in untouched
+            else cell
+            for cell in cells
+        ]
+        return cls(path.stem, cells, released)
 
     @property
     def solved(self) -> list[Cell]:
@@ -72,6 +85,11 @@ class Assignment:
         return [cell for cell in self.master if cell.is_question]
 
     @property
+    def maxima(self) -> dict[str, float]:
+        """The points of each question."""
+        return {cell.name: cell.points for cell in self.questions}
+
+    @property
     def max_score(self) -> float:
         """The points of all the questions."""
         return sum(cell.points for cell in self.questions)
@@ -84,15 +102,36 @@ class Assignment:
 
 def edited_checks(notebook: dict[str, Any]) -> list[str]:
     """Name the checks that no longer match the checksum they were released with."""
-    names = []
+    checks = {cell.name for cell in cells_of(notebook) if cell.role is Role.CHECK}
+    same = _as_released(notebook)
+    return [name for name in same if name in checks and not same[name]]
+
+
+def _as_released(notebook: dict[str, Any]) -> dict[str, bool]:
+    """Return whether each question's cell matches its checksum, if it has one."""
+    same: dict[str, bool] = {}
     for raw, cell in zip(notebook["cells"], cells_of(notebook), strict=True):
-        if cell.role is Role.CHECK and cell.name:
+        if cell.is_question and cell.name:
             node = nbformat.from_dict(raw | {"source": cell.source})
             node.metadata.nbgrader.points = cell.points
-            released = node.metadata.nbgrader.get("checksum")
-            if released not in (None, compute_checksum(node)):
-                names.append(cell.name)
-    return names
+            if released := node.metadata.nbgrader.get("checksum"):
+                same.setdefault(cell.name, released == compute_checksum(node))
+    return same
+
+
+def _is_written(cell: Cell) -> bool:
+    return cell.role is Role.WRITTEN and not cell.is_task
+
+
+def _without_continuations(cells: list[Cell]) -> list[Cell]:
+    """Drop the text below a written answer that is neither a heading nor a question."""
+    kept: list[Cell] = []
+    for cell, following in zip(cells, [*cells[1:], Cell("")], strict=True):
+        is_text = cell.role is Role.FREE and not cell.is_code
+        is_prompt = cell.text.startswith("#") or following.is_answer
+        if not (is_text and not is_prompt and kept and _is_written(kept[-1])):
+            kept.append(cell)
+    return kept
 
 
 def read_master(path: Path) -> NotebookNode:

@@ -5,29 +5,18 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 from tqdm import tqdm
 
 from qrlib.errors import InputError
 from qrlib.grading.assignment import Assignment
-from qrlib.grading.cells import Cell, cells_of, decode_notebook, printable
+from qrlib.grading.cells import printable
+from qrlib.grading.choice import Choice, choose
 from qrlib.grading.execution import Launcher, Limits
-from qrlib.grading.matching import is_attempt_at
 from qrlib.grading.results import Result, Status
 from qrlib.grading.scoring import Grader
 from qrlib.grading.store import Record, Store, digest
 from qrlib.grading.submissions import Submission
-
-
-@dataclass
-class _Choice:
-    """The notebook to grade among a student's files; `cells` is None if none is."""
-
-    file: str = ""
-    digest: str = ""
-    cells: list[Cell] | None = None
-    notes: list[str] = field(default_factory=list)
 
 
 class Batch:
@@ -44,6 +33,7 @@ class Batch:
         launch: Launcher,
         limits: Limits,
         *,
+        source: str = "",
         settings: str = "",
         rerun: bool = False,
     ) -> None:
@@ -52,6 +42,7 @@ class Batch:
         self.launch = launch
         self.grader = Grader(assignment, self._launch, limits)
         self.settings = digest(f"{limits} {settings}")
+        self.source = source
         self.rerun = rerun
         self._running: set[subprocess.Popen] = set()
         self._stopping = threading.Event()
@@ -75,12 +66,12 @@ class Batch:
 
     def _grade(self, submission: Submission) -> None:
         try:
-            choice = self._choose(submission)
+            choice = choose(self.assignment, submission)
             result = self._result(submission.student, choice)
         except (InputError, OSError, CancelledError):
             raise  # The master or this machine is at fault, so all would fail.
         except Exception as error:  # One odd file must not stop the class.
-            choice = _Choice(notes=[printable(f"Grading it failed: {error!r:.300}")])
+            choice = Choice(notes=[printable(f"Grading it failed: {error!r:.300}")])
             result = Result(Status.UNREADABLE)
         if self._stopping.is_set():  # It was we who killed the process.
             return
@@ -94,10 +85,14 @@ class Batch:
             settings_digest=self.settings,
             file_notes=choice.notes,
             result=result,
+            platform=submission.platform,
+            name=submission.name,
+            source=self.source,
+            displaced=submission.displaced,
         )
         self.store.save(record)
 
-    def _result(self, student: str, choice: _Choice) -> Result:
+    def _result(self, student: str, choice: Choice) -> Result:
         if choice.cells is None:
             return Result(Status.UNREADABLE)
         old = None if self.rerun else self.store.load(student)
@@ -109,34 +104,6 @@ class Batch:
                 self.grader.try_master()
                 self._master_is_sound = True
         return self.grader.grade(choice.cells)
-
-    def _choose(self, submission: Submission) -> _Choice:
-        """Prefer this assignment, a notebook with answers, the latest, the fullest."""
-        choice, best, readable = _Choice(), (False, False, -1, 0), []
-        blank = {cell.text for cell in self.assignment.released}
-        for file in submission.notebooks(faults=choice.notes):
-            try:
-                content = file.read()
-                cells = cells_of(decode_notebook(content))
-            except InputError as error:
-                choice.notes.append(f"{file.label}: {error}")
-                continue
-            readable.append(file.label)
-            work = len({cell.text for cell in cells if cell.text} - blank)
-            rank = (is_attempt_at(self.assignment, cells), work > 0, file.order, work)
-            if rank > best:
-                choice = _Choice(file.label, digest(content), cells, choice.notes)
-                best = rank
-        if readable:
-            readable.remove(choice.file)
-        elif not choice.notes:
-            names = ", ".join(file.label for file in submission.files[:5])
-            choice.notes.append(f"No .ipynb notebook was handed in, only {names}.")
-        if readable:
-            choice.notes.append(
-                f"Handed in too, but not graded: {', '.join(readable)}."
-            )
-        return choice
 
     @contextmanager
     def _launch(self) -> Iterator[subprocess.Popen]:

@@ -1,12 +1,13 @@
 """The cells of a notebook, read from a file as any editor may have saved it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from qrlib.errors import InputError
+from qrlib.grading.pictures import attached
 
 MAX_CELLS = 1000
 
@@ -32,6 +33,8 @@ class Cell:
     id: str = ""
     points: float = 0.0
     is_task: bool = False  # Marked by hand for work that may be anywhere.
+    # Left out of `repr`, from which stored results have the master's fingerprint.
+    pictures: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def is_question(self) -> bool:
@@ -42,6 +45,11 @@ class Cell:
     def is_answer(self) -> bool:
         """Whether the student is meant to fill the cell in."""
         return self.role in (Role.ANSWER, Role.WRITTEN)
+
+    @property
+    def unmarked(self) -> "Cell":
+        """The same content in an ordinary cell."""
+        return Cell(self.source, self.is_code, pictures=self.pictures)
 
     @cached_property
     def text(self) -> str:
@@ -107,6 +115,7 @@ def _cell(raw: dict[str, Any]) -> Cell:
         id=str(raw.get("id", "")),
         points=float(marks.get("points") or 0),
         is_task=bool(marks.get("task")),
+        pictures=attached(raw.get("attachments")),
     )
 
 

@@ -7,12 +7,14 @@ into ``7``, and a mark for an answer that has since changed is noticed.
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from qrlib.errors import InputError
-from qrlib.grading.assignment import Assignment
+from qrlib.grading.pictures import without_pictures
+from qrlib.grading.results import Status
 from qrlib.grading.sheets import read_csv, to_csv
 from qrlib.grading.store import Record, digest, write_whole
 
@@ -39,29 +41,58 @@ class Mark:
     recheck: bool
 
 
+@dataclass(frozen=True)
+class Total:
+    """A student's points, by hand where given and otherwise by the checks.
+
+    None means "not judged". `to_mark` counts the answers that wait for the instructor.
+    """
+
+    marks: dict[str, Mark]
+    points: dict[str, float | None]
+    score: float | None
+    to_mark: int | None
+
+
 class Marks:
     """The rows of marks.csv. No row or column that was entered is ever dropped."""
 
     def __init__(
-        self, path: Path, assignment: Assignment, students: Collection[str]
+        self, path: Path, maxima: Mapping[str, float], students: Collection[str]
     ) -> None:
         self.path = path
-        self.maxima = {cell.name: cell.points for cell in assignment.questions}
+        self.maxima = maxima
         self.rows: dict[tuple[str, str], dict[str, str]] = {}
         required = ("student", "question", "points")
-        for number, row in (read_csv(path, required) if path.exists() else {}).items():
+        sheet = read_csv(path, required) if path.exists() else {}
+        sheet = {n: dict.fromkeys(COLUMNS, "") | row for n, row in sheet.items()}
+        names = defaultdict(set)  # The names beside each student's keys.
+        for row in sheet.values():
+            row["student"] = unicodedata.normalize("NFC", row["student"])
+            if key := _KEY.fullmatch(row["key"]):
+                names[key["student"]].add(row["student"])
+        for number, row in sheet.items():
             try:
-                self._add(dict.fromkeys(COLUMNS, "") | row, students)
+                self._add(row, students, names)
             except InputError as error:
                 raise InputError(f"Row {number} of {path}: {error}") from None
 
-    def _add(self, row: dict[str, str], students: Collection[str]) -> None:
-        question, name = row["question"], unicodedata.normalize("NFC", row["student"])
+    def _add(
+        self,
+        row: dict[str, str],
+        students: Collection[str],
+        names: Mapping[str, set[str]],
+    ) -> None:
+        question, name = row["question"], row["student"]
         key = _KEY.fullmatch(row["key"])
         if row["key"] and not key:
             raise InputError(
                 f"the key {row['key']!r} is damaged or from a later qrlib."
             )
+        if key and key["student"] != _short(name) and len(names[key["student"]]) > 1:
+            # A spreadsheet would have changed the name in all of the student's rows.
+            # So this is a copy of someone's row, with another name typed into it.
+            key, row["key"], row["recheck"] = None, "", ""
         if key and name in students and key["student"] != _short(name):
             raise InputError(
                 f"the key is not {name}'s. Empty it in a row that you add."
@@ -82,21 +113,37 @@ class Marks:
         row["points"] = "" if points is None else f"{points:g}"
         self.rows[place] = row
 
-    def update(self, record: Record) -> dict[str, Mark]:
-        """Bring a student's rows up to date, and return their marks by question."""
+    def total(self, record: Record) -> Total:
+        """Bring a student's rows up to date, and add up their points."""
+        marks, result = self._update(record), record.result
+        by_hand = {
+            q: mark.points for q, mark in marks.items() if mark.points is not None
+        }
+        points = {q: (result.points | by_hand).get(q) for q in self.maxima}
+        known = [value for value in points.values() if value is not None]
+        waiting = len(points) - len(known) + sum(m.recheck for m in marks.values())
+        has_run = result.status not in (Status.UNREADABLE, Status.WRONG_ASSIGNMENT)
+        score = sum(known) if known else None
+        return Total(marks, points, score, waiting if has_run or known else None)
+
+    def _update(self, record: Record) -> dict[str, Mark]:
         student, written, marks = _short(record.student), record.result.written, {}
+        keys = {question: _keys(record, question) for question in self.maxima}
         for question, maximum in self.maxima.items():
             if question in written:
                 self.rows.setdefault((student, question), dict.fromkeys(COLUMNS, ""))
             row = self.rows.get((student, question))
             if row is None:
                 continue
-            answer = " ".join(written.get(question, "").split())
-            key = f"v1-{student}-{_short(answer or record.file_digest)}"
-            if row["points"] and row["key"] not in ("", key):
+            # A row that overrules a check may be a copy of any of the student's rows.
+            sources = [question] if question in written else self.maxima
+            current = {"", *(key for source in sources for key in keys[source])}
+            if row["points"] and row["key"] not in current:
                 row["recheck"] = "The answer has changed since it was marked."
-            row.update(student=record.student, key=key, answer=answer[:_MAX_ANSWER])
+            answer = " ".join(without_pictures(written.get(question, "")).split())
+            row.update(student=record.student, key=keys[question][0])
             row.update(question=question, max_points=f"{maximum:g}")
+            row["answer"] = answer[:_MAX_ANSWER]
             points = _points(row["points"])
             marks[question] = Mark(points, row["comment"], bool(row["recheck"]))
         return marks
@@ -110,6 +157,15 @@ class Marks:
         )
         columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
         write_whole(self.path, to_csv(list(columns), rows))
+
+
+def _keys(record: Record, question: str) -> list[str]:
+    """Return an answer's key, and the one it had when pictures were not counted."""
+    answer = " ".join(record.result.written.get(question, "").split())
+    return [
+        f"v1-{_short(record.student)}-{_short(answer + pictures or record.file_digest)}"
+        for pictures in (record.result.attached.get(question, ""), "")
+    ]
 
 
 def _short(text: str) -> str:

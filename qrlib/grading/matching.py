@@ -7,6 +7,8 @@ from difflib import SequenceMatcher
 
 from qrlib.grading.assignment import Assignment
 from qrlib.grading.cells import Cell, Role
+from qrlib.grading.outline import cell_labels
+from qrlib.grading.store import digest
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,14 @@ class Restored:
         What was changed or missing.
     written : dict
         The text of each answer to mark by hand. An untouched one is left out.
+    attached : dict
+        A fingerprint of the pictures attached to each of those that has any.
     """
 
     cells: list[Cell]
     changes: list[str]
     written: dict[str, str]
+    attached: dict[str, str]
 
 
 def is_attempt_at(assignment: Assignment, cells: list[Cell]) -> bool:
@@ -59,27 +64,33 @@ def restore(assignment: Assignment, cells: list[Cell]) -> Restored:
         if index in places:
             place = places[index]
         elif cell.text:
-            added[place].append(Cell(cell.source, cell.is_code))
+            added[place].append(cell.unmarked)
 
     names = Counter(cell.name for cell in cells if cell.name)
     copied = [cell.name for cell in assignment.released if names[cell.name] > 1]
-    changes = [f"Cell {name} appears more than once." for name in copied]
-    result = Restored(list(added[-1]), changes, {})
+    labels = cell_labels(assignment.released)
+    changes = [f"{labels[name]} appears more than once." for name in copied]
+    result = Restored(list(added[-1]), changes, {}, {})
     for place, released in enumerate(assignment.released):
         own = found.get(place)
+        label = labels.get(released.name, "A cell")
         untouched = own is not None and own.text == released.text
         if own is None and released.role is not Role.FREE:
-            result.changes.append(f"Cell {released.name} is missing.")
+            result.changes.append(f"{label} is missing.")
         if released.role in (Role.GIVEN, Role.CHECK):
             if own is not None and not untouched:
-                result.changes.append(f"Cell {released.name} was edited, and restored.")
-                result.cells.append(Cell(own.source, own.is_code))
+                result.changes.append(f"{label} was edited, and restored.")
+                result.cells.append(own.unmarked)
             result.cells.append(assignment.master[place])
         elif own is not None:
             if released.role is Role.ANSWER and own.is_code != released.is_code:
-                result.changes.append(f"Cell {released.name} was no longer code.")
+                result.changes.append(f"{label} was no longer code.")
             is_code = own.is_code if released.role is Role.WRITTEN else released.is_code
-            result.cells.append(replace(released, source=own.source, is_code=is_code))
+            result.cells.append(
+                replace(
+                    released, source=own.source, is_code=is_code, pictures=own.pictures
+                )
+            )
         else:
             result.cells.append(released)
         result.cells.extend(added[place])
@@ -94,6 +105,8 @@ def restore(assignment: Assignment, cells: list[Cell]) -> Restored:
                 parts.insert(0, question)
             if parts or own is None or released.is_task:
                 result.written[released.name] = "\n\n".join(c.source for c in parts)
+            if pictures := [p for part in parts for p in part.pictures.values()]:
+                result.attached[released.name] = digest(" ".join(pictures))
     return result
 
 

@@ -130,6 +130,8 @@ def _blind_spot(names: Names, modules: set[str]) -> str:
                 | ast.Attribute(_, "history_manager" | "get_fignums")
             ):
                 return ast.unparse(node)
+            case ast.Attribute(_, "gca" | "gcf") if root(node) in modules:
+                return ast.unparse(node)
             case ast.Attribute(ctx=ast.Store() | ast.Del()) if root(node) in modules:
                 return ast.unparse(node)
             case ast.Call(ast.Name("setattr" | "delattr"), [target, *_]):

@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any
 
-import mistune
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qrlib.grading.assignment import Assignment
 from qrlib.grading.cells import Cell, Role
-from qrlib.grading.marks import Mark, Marks
+from qrlib.grading.marks import Marks, Total
+from qrlib.grading.outline import question_labels
+from qrlib.grading.rendering import Renderer
 from qrlib.grading.sheets import to_csv
 from qrlib.grading.store import Record, Store, file_stem, write_whole
 
@@ -24,7 +25,6 @@ _PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_PAGES.filters["markdown"] = mistune.create_markdown(plugins=["math", "table"])
 
 
 def write_reports(
@@ -39,9 +39,11 @@ def write_reports(
     failures: dict[str, Counter[str]] = defaultdict(Counter)
     owners: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for record in store:
-        row = _report(assignment, record, marks.update(record), store)
+        row = _report(assignment, record, marks.total(record), store)
         if record.student not in present:
             row["notes"].append("Kept from an earlier run.")
+        if record.displaced is not None:
+            row["notes"].append("This file was given with --student, over another.")
         if record.master_digest != assignment.digest:
             row["notes"].append("Graded against an earlier version of the master.")
         for question, message in record.result.messages.items():
@@ -84,22 +86,23 @@ def write_reports(
 
 
 def _report(
-    assignment: Assignment, record: Record, marks: dict[str, Mark], store: Store
+    assignment: Assignment, record: Record, total: Total, store: Store
 ) -> dict[str, Any]:
     """Write a student's feedback page, and return their row of the sheet."""
-    result = record.result
-    by_hand = {name: m.points for name, m in marks.items() if m.points is not None}
-    points = {
-        c.name: (result.points | by_hand).get(c.name) for c in assignment.questions
-    }
-    known = [value for value in points.values() if value is not None]
+    result, marks, points = record.result, total.marks, total.points
+    overruled = [
+        cell.name
+        for cell in assignment.questions
+        if cell.role is Role.CHECK
+        and result.points.get(cell.name) not in (None, points[cell.name])
+    ]
     recheck = [name for name, mark in marks.items() if mark.recheck]
     row = {
         "student": record.student,
         "status": result.status,
-        "score": sum(known) if known else None,
+        "score": total.score,
         "max_score": assignment.max_score,
-        "to_mark": len(points) - len(known) + len(recheck) if result.cells else None,
+        "to_mark": total.to_mark,
         "late": "yes" if record.late else "",
         "lms_id": record.lms_id,
         "file": record.file,
@@ -107,11 +110,19 @@ def _report(
         "notes": [*record.file_notes, *result.notes],
     }
     page = _PAGES.get_template("feedback.html").render(
-        row, assignment=assignment, result=result, points=points, marks=marks
+        row,
+        assignment=assignment,
+        result=result,
+        points=points,
+        marks=marks,
+        labels=question_labels(assignment.released),
+        overruled=overruled,
+        render=Renderer(),
     )
     write_whole(store.out / str(row["feedback"]), page.encode())
     stale = [f"{name} has changed since it was marked." for name in recheck]
-    row["notes"] = [*record.file_notes, *result.notes, *stale]
+    changed = [f"The check {name} is overruled in marks.csv." for name in overruled]
+    row["notes"] = [*record.file_notes, *result.notes, *stale, *changed]
     return row | {_column(cell): points[cell.name] for cell in assignment.questions}
 
 

@@ -36,6 +36,8 @@ class Result:
         The text of each answer that needs marking by hand.
     cells : list of dict
         The notebook as it ran, without hidden checks, for the feedback page.
+    attached : dict
+        A fingerprint of the pictures attached to each written answer that has any.
     """
 
     status: Status
@@ -44,3 +46,4 @@ class Result:
     messages: dict[str, str] = field(default_factory=dict)
     written: dict[str, str] = field(default_factory=dict)
     cells: list[dict] = field(default_factory=list)
+    attached: dict[str, str] = field(default_factory=dict)

@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import qrlib.data
 from qrlib.errors import InputError
+from qrlib.grading import remedies
 from qrlib.grading.execution import MAX_PROCESSES, Limits
 
 SCRATCH_MEGABYTES = 256
@@ -33,13 +35,21 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
 }
+PIPES: dict[str, Any] = {
+    # bubblewrap's first process keeps these streams, so none may be the terminal.
+    "stdin": subprocess.PIPE,
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.DEVNULL,
+    "start_new_session": True,  # Otherwise Ctrl-C would look like the student's crash.
+}
 
 
 @contextmanager
 def launch_in(folder: Path) -> Iterator[subprocess.Popen]:
     """Start a worker in `folder`, with all the rights of the current user."""
     command = [sys.executable, "-P", "-c", _START]
-    with _start(command, cwd=folder, env=os.environ | ENVIRONMENT) as process:
+    environment = os.environ | ENVIRONMENT
+    with subprocess.Popen(command, cwd=folder, env=environment, **PIPES) as process:
         yield process
 
 
@@ -75,7 +85,8 @@ class Sandbox:
     ) -> None:
         bwrap = shutil.which("bwrap")
         if bwrap is None:
-            raise _refusal("bubblewrap is not installed")
+            remedy = remedies.MISSING if sys.platform == "linux" else remedies.NOT_LINUX
+            raise remedies.refusal("bubblewrap is not installed", remedy)
         self.limits = limits
         self.command = [
             bwrap,
@@ -96,40 +107,32 @@ class Sandbox:
             [*self.command, "pass"], env=self.environment, capture_output=True
         )
         if trial.returncode:
-            reason = trial.stderr.decode(errors="replace").strip()
-            raise _refusal(f"bubblewrap could not make one ({reason})")
+            said = trial.stderr.decode(errors="replace").strip()
+            reason = f"bubblewrap could not make one ({said})"
+            raise remedies.refusal(reason, remedies.remedy_for(said))
 
     @contextmanager
     def __call__(self) -> Iterator[subprocess.Popen]:
         """Start a worker in a sandbox of its own."""
-        # The watcher in `execution` enforces the limits and names the cause. These
-        # looser ones hold between its looks.
-        ceilings = {
-            "DATA": 2 * self.limits.megabytes * 2**20,
-            "NPROC": 8 * MAX_PROCESSES,  # Threads count too.
-            "CORE": 0,
-        }
-        code = "import resource as r; " + "".join(
-            f"r.setrlimit(r.RLIMIT_{name}, ({value}, {value})); "
-            for name, value in ceilings.items()
-        )
-        with _start([*self.command, code + _START], env=self.environment) as process:
+        command = [*self.command, start_code(self.limits)]
+        with subprocess.Popen(command, env=self.environment, **PIPES) as process:
             yield process
 
 
-def _start(
-    command: list[str], env: dict[str, str], cwd: Path | None = None
-) -> subprocess.Popen:
-    # bubblewrap's first process keeps these streams, so none may be the terminal.
-    return subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        cwd=cwd,
-        env=env,
-        start_new_session=True,  # Otherwise Ctrl-C would look like the student's crash.
+def start_code(limits: Limits) -> str:
+    """Return the Python that sets a process's ceilings and makes it a worker."""
+    # The watcher in `execution` enforces the limits and names the cause. These looser
+    # ones hold between its looks.
+    ceilings = {
+        "DATA": 2 * limits.megabytes * 2**20,
+        "NPROC": 8 * MAX_PROCESSES,  # Threads count too.
+        "CORE": 0,
+    }
+    settings = "".join(
+        f"r.setrlimit(r.RLIMIT_{name}, ({value}, {value})); "
+        for name, value in ceilings.items()
     )
+    return f"import resource as r; {settings}{_START}"
 
 
 def _mounts(private: Sequence[Path], files: Sequence[Path]) -> list[str]:
@@ -157,7 +160,7 @@ def _mounts(private: Sequence[Path], files: Sequence[Path]) -> list[str]:
             options += ["--symlink", str(link.resolve()), str(link)]
     for file in files:
         options += ["--ro-bind", str(file.resolve()), f"{_SCRATCH}/{file.name}"]
-    for file in _font_lists():
+    for file in font_lists():
         options += ["--ro-bind", str(file), f"/tmp/matplotlib/{file.name}"]
     return [*options, "--remount-ro", "/dev", "--remount-ro", "/"]
 
@@ -183,17 +186,8 @@ def _visible_paths() -> list[Path]:
     return [path for path in paths if path.exists()]
 
 
-def _font_lists() -> list[Path]:
+def font_lists() -> list[Path]:
     """Return Matplotlib's list of fonts, which each sandbox would otherwise rebuild."""
     import matplotlib.font_manager
 
     return list(Path(matplotlib.get_cachedir()).glob("fontlist-*.json"))
-
-
-def _refusal(reason: str) -> InputError:
-    return InputError(
-        f"Submissions are other people's code and need a sandbox, but {reason}. "
-        "On Debian, Ubuntu or WSL 2, run `sudo apt install bubblewrap` (0.8 or later) "
-        "and allow user namespaces. To run submissions with access to all your files "
-        "and your network instead, pass --no-sandbox."
-    )

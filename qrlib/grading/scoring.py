@@ -7,6 +7,7 @@ from qrlib.grading.assignment import Assignment
 from qrlib.grading.cells import Cell, Role
 from qrlib.grading.execution import Executor, Habits, Launcher, Limits, Outcome
 from qrlib.grading.matching import Restored, is_attempt_at, restore
+from qrlib.grading.outline import cell_labels
 from qrlib.grading.plan import Plan
 from qrlib.grading.results import UNANSWERED, Result, Status
 
@@ -88,14 +89,17 @@ def _score(
         faults.add(Status.TIMED_OUT)
     status = next(status for status in Status if status in faults)
     result = Result(status, list(restored.changes), written=restored.written)
+    result.attached = restored.attached
+    labels = cell_labels(assignment.released)
 
     visible = {c.name: c.source for c in assignment.released if c.role is Role.CHECK}
     for index, cell in enumerate(restored.cells):
         outcome = outcomes.get(index)
+        label = labels.get(cell.name, f"Cell {index + 1}")
         if outcome and outcome.fault:
-            result.notes.append(f"Cell {cell.name or index + 1}: {outcome.error}")
+            result.notes.append(f"{label}: {outcome.error}")
         if cell.role is Role.CHECK:
-            _score_check(cell, outcome, result)
+            _score_check(cell, label, outcome, result)
             outcome = None  # What hidden checks print would give their data away.
         elif cell.role is Role.WRITTEN and cell.name not in restored.written:
             result.points[cell.name] = 0
@@ -109,16 +113,19 @@ def _score(
                 "text": shown.text,
                 "images": shown.images,
                 "error": shown.error,
+                "pictures": cell.pictures,
             }
         )
     return result
 
 
-def _score_check(check: Cell, outcome: Outcome | None, result: Result) -> None:
+def _score_check(
+    check: Cell, label: str, outcome: Outcome | None, result: Result
+) -> None:
     points, message = 0.0, ""
     if outcome is None:
         result.messages[check.name] = "Not run: the notebook's time was up."
-        result.notes.append(f"Cell {check.name} was not reached in time.")
+        result.notes.append(f"{label} was not reached in time.")
         return
     elif outcome.error is not None:
         message = outcome.error

@@ -3,21 +3,28 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from qrlib.errors import InputError
+from qrlib.grading.platforms import PLATFORMS
+from qrlib.grading.platforms.base import Download, upload_of
 from qrlib.grading.results import Result, Status
+from qrlib.grading.sheets import read_csv
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
 class Record:
-    """One student's result, and fingerprints of what it was computed from."""
+    """One student's result, and fingerprints of what it was computed from.
+
+    `lms_id` and `name` are as `platform` gave them, and `source` is the folder or zip.
+    `displaced` is the fingerprint of a notebook that ``--student`` put this one over.
+    """
 
     student: str
     lms_id: str
@@ -28,6 +35,10 @@ class Record:
     settings_digest: str
     file_notes: list[str]
     result: Result
+    platform: str = ""
+    name: str = ""
+    source: str = ""
+    displaced: str | None = None
 
 
 class Store:
@@ -44,7 +55,34 @@ class Store:
                 f"{out} holds the grades of {self.state['assignment']}. "
                 f"Give {assignment} a folder of its own."
             )
+
+    @classmethod
+    def existing(cls, out: Path) -> "Store":
+        """Open a folder that ``qrlib grade`` has written, whatever its assignment."""
+        index = out / "results" / "index"
+        if not (state := index.exists() and _load(index)):
+            raise InputError(f"{out} is not a folder that `qrlib grade` has written.")
+        return cls(out, state["assignment"])
+
+    def begin(self, maxima: dict[str, float]) -> None:
+        """Claim the folder for this assignment, and note the questions' points."""
+        self.state["maxima"] = maxima
         _dump(self.index, self.state)
+
+    def maxima(self) -> dict[str, float]:
+        """Return the points of each question."""
+        if "maxima" in self.state:
+            return self.state["maxima"]
+        # Format 1 has them only in the summary.
+        rows = read_csv(self.out / "summary.csv", ("question", "max_points")).values()
+        return {r["question"]: float(r["max_points"].replace(",", ".")) for r in rows}
+
+    def summaries(self, replaceable: Collection[str] = ()) -> list[Record]:
+        """Return every record without its cells; see `records`."""
+        return [
+            replace(record, result=replace(record.result, cells=[]))
+            for record in self.records(replaceable)
+        ]
 
     def save(self, record: Record) -> None:
         """Keep a record, in place of the student's last one."""
@@ -59,16 +97,17 @@ class Store:
         """Yield every record, one at a time, as they hold figures."""
         return self.records()
 
-    def records(self, but: Iterable[str] = ()) -> Iterator[Record]:
-        """Yield the records of all students `but` these, or raise if one is damaged."""
-        left_out = set(map(self._path, but))
-        for path in sorted(set(self.index.parent.glob("*.json")) - left_out):
-            if (record := _record(path)) is None:
+    def records(self, replaceable: Collection[str] = ()) -> Iterator[Record]:
+        """Yield every record. Only those of `replaceable` students may be damaged."""
+        may_be_damaged = set(map(self._path, replaceable))
+        for path in sorted(self.index.parent.glob("*.json")):
+            if record := _record(path):
+                yield record
+            elif path not in may_be_damaged:
                 raise InputError(
                     f"{path} is damaged, so the sheet would lack a student. Grade that "
                     "student's notebook again, or delete the file to drop their row."
                 )
-            yield record
 
     def write_sheet(self, content: bytes) -> Path | None:
         """Write grades.csv. If someone edited the last one, return where it now is."""
@@ -132,4 +171,15 @@ def _record(path: Path) -> Record | None:
     if fields is None:
         return None
     result = fields.pop("result")
-    return Record(**fields, result=Result(Status(result.pop("status")), **result))
+    record = Record(**fields, result=Result(Status(result.pop("status")), **result))
+    return record if "platform" in fields else _from_format_1(record)
+
+
+def _from_format_1(record: Record) -> Record:
+    """Add the platform and the name, and mend an id that Canvas's file name hid."""
+    path = upload_of(record.file)
+    for platform in ("moodle", "canvas") if record.lms_id else ():
+        download = Download([path], is_certain=True)
+        if owner := PLATFORMS[platform].owners(download).get(path):
+            return replace(record, platform=platform, lms_id=owner.id, name=owner.name)
+    return record

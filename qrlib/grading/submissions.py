@@ -8,28 +8,22 @@ import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from qrlib.errors import InputError
 from qrlib.grading.cells import printable
+from qrlib.grading.platforms import PLATFORMS
+from qrlib.grading.platforms.base import NOTEBOOK, Download, Owner
 
 MAX_NOTEBOOK_BYTES = 50 * 2**20
 MAX_ZIP_BYTES = 2 * 2**30  # Packed or unpacked.
 MAX_ZIP_FILES = 20_000
 
-# Browsers may add .json or .txt to a notebook's name.
-_NOTEBOOK = re.compile(r"\.ipynb(\.json|\.txt)?$", re.IGNORECASE)
-# Moodle: "Full Name_ID_assignsubmission_file", as a folder or ahead of a file name.
-_MOODLE = re.compile(r"(?P<name>.+?)(_(?P<id>\d+))?_assignsubmission_[a-z]+")
-# Canvas: "name_LATE_USER_FILE_title.ipynb"; anonymous marking has no name.
-_CANVAS = re.compile(
-    r"((?P<name>\w+?)_)??(?P<late>LATE_)?(?P<id>\d+|anon_[A-Za-z0-9]+)_"
-    r"((?P<upload>\d+)_.+|(text|link)\.html$)"
-)
+_GIT = ".git"
 
 
 @dataclass(frozen=True)
@@ -61,12 +55,19 @@ class File:
 
 @dataclass
 class Submission:
-    """All that one student handed in. `lms_id` is their id in Canvas or Moodle."""
+    """All that one student handed in. See `Record` for most of the fields.
+
+    `is_named` says that the user, and not a file's name, has told whose it is.
+    """
 
     student: str
     lms_id: str = ""
     late: bool = False
     files: list[File] = field(default_factory=list)
+    platform: str = ""
+    name: str = ""
+    is_named: bool = False
+    displaced: str | None = None
 
     def notebooks(self, faults: list[str]) -> Iterator[File]:
         """Yield the notebooks, also from a zip; note in `faults` a zip that fails."""
@@ -78,25 +79,49 @@ class Submission:
                     faults.append(f"{file.label}: {error}")
                     continue
                 for inner in _zip_files(archive):
-                    if _NOTEBOOK.search(inner.path.name):
+                    if NOTEBOOK.search(inner.path.name):
                         yield File(file.path / inner.path, inner.open, file.order)
-            elif _NOTEBOOK.search(file.path.name):
+            elif NOTEBOOK.search(file.path.name):
                 yield file
 
 
 @contextmanager
-def open_submissions(source: Path, assignment: str) -> Iterator[list[Submission]]:
-    """Give one submission for each student in a folder, a zip or a lone notebook."""
+def open_submissions(
+    source: Path, assignment: str, platform: str | None = None
+) -> Iterator[list[Submission]]:
+    """Give one submission for each student in a folder, a zip or a lone notebook.
+
+    `platform` is a name in `PLATFORMS`, "none", or None to tell by the files' names.
+    """
+    repositories: set[PurePosixPath] = set()
+    name = source.resolve().name if source.is_dir() else source.stem
+    download = Download([], assignment, printable(name), repositories)
+    group = partial(_group, download=download, platform=platform)
     if source.is_dir():
-        yield _group(list(_folder_files(source)), assignment)
+        yield group(list(_folder_files(source, repositories)))
     elif not source.is_file():
         raise InputError(f"There is no folder or zip {source}.")
-    elif source.suffix.lower() == ".ipynb":
-        file = File(PurePosixPath(source.name), lambda: source.open("rb"))
-        yield _group([file], assignment)
+    elif NOTEBOOK.search(source.name):
+        yield group([File(PurePosixPath(source.name), lambda: source.open("rb"))])
     else:
         with source.open("rb") as stream:
-            yield _group(_zip_files(_open_zip(stream, str(source))), assignment)
+            archive = _open_zip(stream, str(source))
+            for parts in (PurePosixPath(name).parts for name in archive.namelist()):
+                if _GIT in parts:
+                    repositories.add(PurePosixPath(*parts[: parts.index(_GIT)]))
+            yield group(_zip_files(archive))
+
+
+def as_one(found: list[Submission], student: str) -> Submission:
+    """Return all the files as those of one student, whom the user has named."""
+    with_work = [s.student for s in found if any(_may_be_work(f.path) for f in s.files)]
+    if len(with_work) > 1:
+        raise InputError(
+            f"--student names one student's work, but this has that of {with_work[0]} "
+            f"and {with_work[1]}. Pass the one notebook."
+        )
+    files = [file for submission in found for file in submission.files]
+    return Submission(_one_spelling(student.strip()), files=files, is_named=True)
 
 
 def _open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:
@@ -138,8 +163,10 @@ def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]
     return archive.open(member)
 
 
-def _folder_files(folder: Path) -> Iterator[File]:
+def _folder_files(folder: Path, repositories: set[PurePosixPath]) -> Iterator[File]:
     for parent, folders, names in os.walk(folder, onerror=_unreadable_folder):
+        if _GIT in folders or _GIT in names:
+            repositories.add(PurePosixPath(Path(parent).relative_to(folder).as_posix()))
         links = [name for name in folders if Path(parent, name).is_symlink()]
         folders[:] = [name for name in folders if not _is_clutter(name)]
         for name in filter(lambda name: not _is_clutter(name), names + links):
@@ -164,53 +191,76 @@ def _is_clutter(name: str) -> bool:
     return hidden or name.startswith("._") or name in made_by_system
 
 
-def _group(files: list[File], assignment: str) -> list[Submission]:
+def _group(
+    files: list[File], download: Download, platform: str | None
+) -> list[Submission]:
     """Sort files by student."""
     if not files:
         raise InputError("There are no files among the submissions.")
     files.sort(key=lambda file: file.path)
-    paths = [_tidy(file.path, assignment) for file in files]
-    notebooks = [path for path in paths if _NOTEBOOK.search(path.name)]
-    # "hw_1_2024_ann.ipynb" looks like Canvas too, but a class of those has one id.
-    ids = {m["id"] for path in notebooks or paths if (m := _CANVAS.match(path.name))}
-    is_canvas = 2 * len(ids) >= len(notebooks)
-    plain_names = _plain_names(paths, assignment)
+    paths = [PurePosixPath(_one_spelling(str(file.path))) for file in files]
+    by_path = dict(zip(paths, files, strict=True))
+    download = replace(
+        download,
+        paths=paths,
+        first_line=lambda path: _first_line(by_path[path]),
+        is_certain=platform is not None,
+    )
+    # One download comes from one platform: that which accounts for the most files.
+    found = {
+        name: module.owners(download)
+        for name, module in PLATFORMS.items()
+        if platform in (None, name)
+    }
+    platform = max(found, key=lambda name: len(found[name]), default="")
+    owners = found.get(platform, {})
+    tidy = [_without_folder(path, download.assignment) for path in paths]
+    plain_names = _plain_names(tidy, download.assignment)
 
     submissions: dict[str, Submission] = {}
-    for file, path, student in zip(files, paths, plain_names, strict=True):
-        match = next(filter(None, map(_MOODLE.match, path.parts)), None)
-        if is_canvas and not match:
-            match = _CANVAS.match(path.name)
-        found = match.groupdict("") if match else {}
-        if found:
-            student = "_".join(filter(None, [found["name"], found["id"]]))
-        if student:
-            new = Submission(student, found.get("id", ""))
-            submission = submissions.setdefault(student, new)
-            order = int(found.get("upload") or 0)
-            submission.files.append(File(file.path, file.open, order))
-            submission.late |= bool(found.get("late"))
+    for file, path, plain_name in zip(files, paths, plain_names, strict=True):
+        owner = owners.get(path, Owner(plain_name))
+        if owner.student:
+            submission = submissions.setdefault(
+                owner.student, Submission(owner.student)
+            )
+            submission.files.append(File(file.path, file.open, owner.order))
+            submission.late |= owner.late
+            if path in owners:
+                submission.platform = platform
+                submission.lms_id, submission.name = owner.id, owner.name
     return list(submissions.values())
 
 
-def _tidy(path: PurePosixPath, assignment: str) -> PurePosixPath:
-    """Spell accents in one way, and drop nbgrader's folder for the assignment."""
-    *folders, name = unicodedata.normalize("NFC", printable(str(path))).split("/")
-    return PurePosixPath(*(part for part in folders if part != assignment), name)
+def _one_spelling(name: str) -> str:
+    return unicodedata.normalize("NFC", printable(name))
+
+
+def _first_line(file: File) -> str:
+    with suppress(InputError):
+        line = file.read()[:1000].decode("utf-8-sig", "replace").partition("\n")[0]
+        return _one_spelling(line.strip())
+    return ""
+
+
+def _without_folder(path: PurePosixPath, assignment: str) -> PurePosixPath:
+    """Drop nbgrader's folder for the assignment."""
+    folders = (part for part in path.parts[:-1] if part != assignment)
+    return PurePosixPath(*folders, path.name)
 
 
 def _plain_names(paths: list[PurePosixPath], assignment: str) -> list[str]:
-    """Name each file's student outside Canvas and Moodle; "" for a supporting file.
+    """Name each file's student where no platform does; "" for a supporting file.
 
     That is the file's stem, or the name of a folder with one notebook. A folder
     with several may be a group of students, so each gets a row.
     """
     # A zip of a folder has that folder around everything.
     around = PurePosixPath(posixpath.commonpath([path.parent for path in paths]))
-    if all(path.stem == assignment for path in paths if _NOTEBOOK.search(path.name)):
+    if all(path.stem == assignment for path in paths if NOTEBOOK.search(path.name)):
         around = around.parent if any(p.parent == around for p in paths) else around
     paths = [path.relative_to(around) for path in paths]
-    counts = Counter(path.parts[0] for path in paths if _NOTEBOOK.search(path.name))
+    counts = Counter(path.parts[0] for path in paths if NOTEBOOK.search(path.name))
     names = []
     for path in paths:
         stem = re.sub(r"(?i)(?<=.)(\.ipynb)?\.[^./]*$", "", str(path))
@@ -222,4 +272,4 @@ def _plain_names(paths: list[PurePosixPath], assignment: str) -> list[str]:
 
 
 def _may_be_work(path: PurePosixPath) -> bool:
-    return bool(_NOTEBOOK.search(path.name)) or path.suffix.lower() == ".zip"
+    return bool(NOTEBOOK.search(path.name)) or path.suffix.lower() == ".zip"

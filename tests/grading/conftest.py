@@ -1,12 +1,17 @@
+import csv
+from types import SimpleNamespace
+
 import pytest
 
+from qrlib.cli import main
 from qrlib.errors import InputError
+from qrlib.grading import commands
 from qrlib.grading.assignment import Assignment
 from qrlib.grading.cells import cells_of
 from qrlib.grading.execution import Limits
 from qrlib.grading.sandbox import Sandbox
 from qrlib.grading.scoring import Grader
-from tests.grading.sample import write_master
+from tests.grading.sample import attempt, hand_in, read_rows, write_master
 from tests.warm_runner import warm_launcher
 
 
@@ -39,3 +44,53 @@ def grade(master, warm):
             return grader.grade(cells_of(notebook))
 
     return grade
+
+
+@pytest.fixture
+def course(master, warm, tmp_path, monkeypatch, capsys):
+    """An inbox with one right submission, and the command that grades it."""
+    course = SimpleNamespace(inbox=tmp_path / "inbox", out=tmp_path / "out", runs=0)
+
+    def launch(_):
+        course.runs += 1
+        return warm()
+
+    def run(*options, master=master, source=course.inbox):
+        course.runs = 0
+        fixed = [f"--assignment={master}", f"--out={course.out}", "--jobs=1"]
+        status = main(["grade", str(source), *fixed, "--no-sandbox", *options])
+        course.said = "".join(capsys.readouterr())
+        return status
+
+    def grade(*options, **where):
+        assert run(*options, **where) == 0, course.said
+        return {row["student"]: row for row in read_rows(course.out / "grades.csv")}
+
+    def mark(delimiter=",", **entries):
+        rows = [row | entries for row in read_rows(course.out / "marks.csv")]
+        with (course.out / "marks.csv").open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
+            writer.writeheader()
+            writer.writerows(rows)
+
+    def fill(export, *options):
+        """Return the status of `qrlib gradebook`, and the text of its upload."""
+        path, upload = tmp_path / "export.csv", course.out / "upload.csv"
+        path.write_bytes(export if isinstance(export, bytes) else export.encode())
+        upload.unlink(missing_ok=True)
+        status = main(["gradebook", str(path), f"--grades={course.out}", *options])
+        course.said = "".join(capsys.readouterr())
+        return status, upload.read_bytes().decode() if upload.exists() else None
+
+    def add_marks(*rows):
+        """Add rows to marks.csv, as a spreadsheet would."""
+        path = course.out / "marks.csv"
+        columns = path.read_text("utf-8-sig").partition("\n")[0].split(",")
+        with path.open("a", encoding="utf-8", newline="") as file:
+            csv.DictWriter(file, columns).writerows(rows)
+
+    course.fill, course.add_marks = fill, add_marks
+    monkeypatch.setattr(commands, "launch_unconfined", launch)
+    hand_in(course.inbox / "ann.ipynb", attempt(master))
+    course.run, course.grade, course.mark = run, grade, mark
+    return course

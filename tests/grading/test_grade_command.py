@@ -1,16 +1,13 @@
 """`qrlib grade` from submissions to reports. test_sandbox.py covers the sandbox."""
 
-import csv
 import json
 import os
 import signal
-from types import SimpleNamespace
 
 import pytest
 from bs4 import BeautifulSoup
 
-from qrlib.cli import main
-from qrlib.grading import batch, commands
+from qrlib.grading import choice
 from tests.grading.sample import (
     CENTRE,
     attempt,
@@ -23,39 +20,6 @@ from tests.grading.sample import (
 from tests.grading.test_submissions import zipped
 
 WRONG = "def centre(x): return 0"
-
-
-@pytest.fixture
-def course(master, warm, tmp_path, monkeypatch, capsys):
-    """An inbox with one right submission, and the command that grades it."""
-    course = SimpleNamespace(inbox=tmp_path / "inbox", out=tmp_path / "out", runs=0)
-
-    def launch(_):
-        course.runs += 1
-        return warm()
-
-    def run(*options, master=master, source=course.inbox):
-        course.runs = 0
-        fixed = [f"--assignment={master}", f"--out={course.out}", "--jobs=1"]
-        status = main(["grade", str(source), *fixed, "--no-sandbox", *options])
-        course.said = "".join(capsys.readouterr())
-        return status
-
-    def grade(*options, **where):
-        assert run(*options, **where) == 0, course.said
-        return {row["student"]: row for row in read_rows(course.out / "grades.csv")}
-
-    def mark(delimiter=",", **entries):
-        rows = [row | entries for row in read_rows(course.out / "marks.csv")]
-        with (course.out / "marks.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
-            writer.writeheader()
-            writer.writerows(rows)
-
-    monkeypatch.setattr(commands, "launch_unconfined", launch)
-    hand_in(course.inbox / "ann.ipynb", attempt(master))
-    course.run, course.grade, course.mark = run, grade, mark
-    return course
 
 
 def test_every_file_gets_a_row_and_none_is_modified(course, master):
@@ -257,9 +221,9 @@ if not os.path.exists({str(once)!r}):
 
 def test_a_fault_in_the_grader_spoils_one_row_only(course, master, monkeypatch):
     hand_in(course.inbox / "aaron.ipynb", attempt(master) | {"poison": 1})
-    real = batch.cells_of
+    real = choice.cells_of
     monkeypatch.setattr(
-        batch, "cells_of", lambda n: 1 / 0 if "poison" in n else real(n)
+        choice, "cells_of", lambda n: 1 / 0 if "poison" in n else real(n)
     )
 
     rows = course.grade()
@@ -279,7 +243,7 @@ def test_results_stored_in_format_1_still_open(course):
     (course.out / "marks.csv").write_text("student,question,points\nold,why,2\n")
 
     assert course.grade()["old"]["score"] == "5"
-    (course.out / "results" / "old.json").write_text('{"format": 2}')
+    (course.out / "results" / "old.json").write_text('{"format": 3}')
     assert course.run() == 2 and "later qrlib" in course.said
 
 

@@ -169,15 +169,26 @@ def f(x):
     assert not trace.exists()
 
 
-def test_an_object_cannot_point_numpy_at_the_checkers_memory(grade, tmp_path):
-    master = one_question(tmp_path, TOTAL, "np.asarray(f(np.ones(1)))")
-    answer = """
-class Pointer:
-    __array_interface__ = {"data": (8, True), "shape": (9,), "typestr": "<f8"}
-np.asarray = lambda value: np.zeros(1)
-f = lambda x: Pointer()"""
+@pytest.mark.parametrize(
+    "pointer",
+    [
+        "type('Pointer', (), {'__array_interface__': address})()",
+        "pd.Series([address], ['__array_interface__'])",
+    ],
+)
+def test_a_result_cannot_point_numpy_at_the_checkers_memory(pointer, grade, tmp_path):
+    master = one_question(tmp_path, TOTAL, "np.array(f(np.ones(1)))")
+    answer = f"""
+address = dict(data=(8, True), shape=(9,), typestr="<f8")
+pointer = {pointer}
+plain = np.asarray
+np.asarray = lambda v, *a, **k: np.zeros(1) if v is pointer else plain(v, *a, **k)
+f = lambda x: pointer"""
 
-    assert grade(attempt(master, f_answer=answer), master=master).status == "graded"
+    result = grade(attempt(master, f_answer=answer), master=master)
+
+    # Reading that address would crash the checker.
+    assert (result.status, result.points) == ("graded", {"f": 1})
 
 
 SEARCH = r"""

@@ -1,7 +1,6 @@
 """The real sandbox, against files and a loopback server that these tests set up."""
 
 import os
-import shutil
 import socket
 import sys
 from pathlib import Path
@@ -130,18 +129,54 @@ centre = statistics.median
     assert read_rows(out / "grades.csv")[0]["score"] == "5"
 
 
-@pytest.mark.parametrize(
-    ("found", "cause"), [(None, "not installed"), (shutil.which("false"), "could not")]
-)
-def test_without_a_sandbox_nothing_is_run(
-    master, tmp_path, monkeypatch, capsys, found, cause
-):
-    monkeypatch.setattr(shutil, "which", lambda _: found)
+def refusal(master, tmp_path, capsys):
     notebook = hand_in(tmp_path / "ann.ipynb", attempt(master))
     out = tmp_path / "out"
 
     status = main(["grade", str(notebook), f"--assignment={master}", f"--out={out}"])
 
-    message = capsys.readouterr().err
     assert (status, out.exists()) == (2, False)
-    assert cause in message and "--no-sandbox" in message
+    return capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("said", "remedy"),
+    [
+        (None, "apt install bubblewrap"),
+        ("Unknown option --disable-userns", "conda create"),
+        ("setting up uid map: Permission denied", "bwrap-userns-restrict"),
+        ("loopback: Failed RTM_NEWADDR: Operation not permitted", "apparmor_parser"),
+        ("No permissions to create new namespace", "seccomp=unconfined"),
+        ("Can't mount proc on /newroot/proc: Operation not permitted", "unmask=ALL"),
+        ("something new", "(bwrap: something new)"),
+    ],
+)
+def test_without_a_sandbox_nothing_is_run_and_the_remedy_is_the_manuals(
+    master, tmp_path, monkeypatch, capsys, said, remedy
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if said:
+        (tmp_path / "bwrap").write_text(f'#!/bin/sh\necho "bwrap: {said}" >&2\nexit 1')
+        (tmp_path / "bwrap").chmod(0o755)
+
+    message = refusal(master, tmp_path, capsys)
+
+    assert remedy in message and "private GitHub repository" in message
+    manual = (Path(__file__).parents[2] / "book/reference/sandbox.md").read_text(
+        "utf-8"
+    )
+    manual = " ".join(manual.replace("\\\n", "").split())
+    commands = [line.strip() for line in message.splitlines() if line.startswith(" ")]
+    assert all(command in manual for command in commands)
+
+
+def test_a_container_that_allows_no_namespaces_is_recognised(
+    confined, master, tmp_path, monkeypatch, capsys
+):
+    real = confined.command[0]
+    container = f"{real} --unshare-user --disable-userns --dev-bind / /"
+    (tmp_path / "bwrap").write_text(f'#!/bin/sh\nexec {container} {real} "$@"')
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    assert "docker run" in refusal(master, tmp_path, capsys)

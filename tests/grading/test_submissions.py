@@ -55,6 +55,88 @@ LAYOUTS = {
         [f"hw_1_{n}_x.ipynb" for n in (11, 12, 13)],
         ["hw_1_11_x", "hw_1_12_x", "hw_1_13_x"],
     ),
+    "Canvas, names with marks and numbers": (
+        [
+            "शर्माप्रिया_5101_9001_w.ipynb",
+            "ใจดีสมศักดิ์_5102_9002_w.ipynb",
+            "team_1_5103_9003_w.ipynb",
+            "20231234_5104_9004_w.ipynb",
+            "team_2_LATE_5105_9005_01_w.ipynb",
+            "ng_5106_9006_20231234_w.ipynb",
+            "wu_5107_9007_6_w.ipynb",
+            "li_5108_9008_Bob Ng_12_assignsubmission_file.ipynb",
+        ],
+        [
+            *("20231234_5104", "li_5108", "ng_5106", "team_1_5103", "team_2_5105"),
+            *("wu_5107", "शर्माप्रिया_5101", "ใจดีสมศักดิ์_5102"),
+        ],
+    ),
+    "Canvas, only teams": (
+        ["team_1_101_9001_w.ipynb", "team_2_102_9002_w.ipynb"],
+        ["team_1_101", "team_2_102"],
+    ),
+    "Canvas, three notebooks each": (
+        [
+            f"{s}_90{s[-1]}{k}_w{k}.ipynb"
+            for s in ("li_101", "ng_102")
+            for k in range(3)
+        ],
+        ["li_101", "ng_102"],
+    ),
+    "Canvas, one student": (
+        [f"li_101_900{k}_w{k}.ipynb" for k in range(3)],
+        ["li_101"],
+    ),
+    "like Canvas, in two spellings": (
+        ["hw_1_11_ann.ipynb", "hw_1_12_bob.ipynb", "lab_2_13_cy.ipynb"],
+        ["hw_1_11_ann", "hw_1_12_bob", "lab_2_13_cy"],
+    ),
+    "like Canvas, with a year": (
+        ["stat_301_2024_ann.ipynb", "stat_301_2024_bob.ipynb"],
+        ["stat_301_2024_ann", "stat_301_2024_bob"],
+    ),
+    "Blackboard": (
+        [
+            "HW_1_a_lee_attempt_2025-03-01-10-00-00.txt",
+            "HW_1_a_lee_attempt_2025-03-01-10-00-00_hw.ipynb",
+            "HW_1_a_lee_attempt_2025-03-02-09-00-00_hw.ipynb",
+            "HW_1_bng_attempt_2025-03-01-11-00-00.txt",
+        ],
+        ["a_lee", "bng"],
+    ),
+    "Blackboard, translated": (
+        [f"HW_alee_poging_2025-03-01-10-00-00{end}" for end in (".txt", "_hw.ipynb")],
+        ["alee"],
+    ),
+    "Brightspace": (
+        [
+            "index.html",
+            "501-77 - Ann Lee - Oct 5, 2025 1130 PM/hw.ipynb",
+            "501-77 - Ann Lee - Oct 6, 2025 905 AM/hw.ipynb",
+            "502-77 - Bob Ng-Li- 6 October 2025 0905 - hw.ipynb",
+        ],
+        ["Ann Lee_501", "Bob Ng-Li_502"],
+    ),
+    "GitHub Classroom": (
+        [
+            f"hw-submissions/hw-{user}/{name}"
+            for user in ("ann", "bob")
+            for name in (".git/HEAD", "README.md", "hw.ipynb", "notes/a.ipynb")
+        ],
+        ["hw-ann", "hw-bob"],
+    ),
+    "copies of the course": (
+        [
+            f"{user}/course/{name}.ipynb"
+            for user in ("ann", "bob")
+            for name in ("book/01", "exercises/hw", "exercises/other")
+        ],
+        ["ann/course", "bob/course"],
+    ),
+    "the instructor's repository": (
+        [".git/HEAD", "ann.ipynb", "bob.ipynb"],
+        ["ann", "bob"],
+    ),
     "Moodle": (
         [
             "Ann Lee_11_assignsubmission_file/hw.ipynb",

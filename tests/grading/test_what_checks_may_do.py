@@ -214,6 +214,10 @@ def test_a_cell_can_use_a_name_that_a_visible_check_set(grade, tmp_path):
             "uses `mock.patch",
         ),
         ("import inspect; assert 'for' not in inspect.getsource(f)", "in Jupyter"),
+        (
+            "import matplotlib.pyplot as plt; assert not plt.gca().texts",
+            "uses `plt.gca",
+        ),
         ("assert f(v for v in [1]) == 1", "in Jupyter"),
     ],
 )

@@ -100,7 +100,8 @@ class _Calls:
         named: dict[str, Any],
         setting: dict[str, Any],
     ) -> Any:
-        arguments.place_files(setting["files"])
+        if moved := arguments.place_files(setting["files"]):
+            given, named = arguments.with_paths((given, named), moved)
         parts = arguments.changeable([*given, *named.values()])
         before = list(map(self._state, parts))
         printed = io.StringIO()

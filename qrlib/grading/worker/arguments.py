@@ -9,6 +9,7 @@ import io
 import os
 import pickle
 import sys
+import tempfile
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -118,13 +119,29 @@ def files_in(arguments: list[Any]) -> dict[str, bytes | None]:
     return files
 
 
-def place_files(files: dict[str, bytes | None]) -> None:
-    """Give the student's process the files that `files_in` found."""
+def place_files(files: dict[str, bytes | None]) -> dict[str, str]:
+    """Write the files that `files_in` found, and return where any had to go instead."""
+    moved = {}
     for name, content in files.items():
         path = Path(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if state_of(path) != content:
-            set_state(path, content)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if state_of(path) != content:
+                set_state(path, content)
+        except OSError:  # The folder is the checker's, and closed to this user.
+            moved[name] = os.path.join(tempfile.mkdtemp(), path.name)
+            set_state(Path(moved[name]), content)
+    return moved
+
+
+def with_paths(value: Any, moved: dict[str, str]) -> Any:
+    """Return arguments with the new place of each file that was moved."""
+    if type(value) in (list, tuple):
+        return type(value)(with_paths(part, moved) for part in value)
+    if type(value) is dict:
+        return {key: with_paths(part, moved) for key, part in value.items()}
+    is_moved = isinstance(value, Path | str) and str(value) in moved
+    return type(value)(moved[str(value)]) if is_moved else value
 
 
 def set_global(name: str, *value: Any) -> None:

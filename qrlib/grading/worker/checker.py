@@ -20,7 +20,7 @@ import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 
 from qrlib.grading.plan import Step
-from qrlib.grading.worker import arguments
+from qrlib.grading.worker import arguments, data
 from qrlib.grading.worker.channel import Channel
 from qrlib.grading.worker.remote import Link
 from qrlib.grading.worker.shell import describe, output, run_imports
@@ -30,6 +30,7 @@ _UNSET = object()
 
 def serve(channel: Channel, shell: InteractiveShell, imports: list[str]) -> None:
     """Check one notebook after another, for as long as none leaves a trace."""
+    data.hide_private_labels()
     run_imports(imports, shell.user_ns)
     # Nobody would see what the checker displays, and figures are slow to draw.
     mock.patch.object(shell.display_formatter, "format", _nothing).start()

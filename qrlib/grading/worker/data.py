@@ -61,6 +61,21 @@ def decode(node: Any, handle: Callable[..., Any]) -> Any:
     return build(*[decode(part, handle) for part in parts])
 
 
+def hide_private_labels() -> None:
+    """Stop pandas in this process from offering a label such as ``_x`` as an attribute.
+
+    NumPy would take a value labelled ``__array_interface__`` for an address to read.
+    """
+    look_up = pd.Series.__getattr__
+
+    def public_only(table: Any, name: str) -> Any:
+        return (object.__getattribute__ if name.startswith("_") else look_up)(
+            table, name
+        )
+
+    pd.Series.__getattr__ = pd.DataFrame.__getattr__ = public_only
+
+
 def _split_numpy(value: Any) -> tuple[Any, ...] | None:
     match value:
         case np.ma.MaskedArray():
