@@ -1,11 +1,13 @@
 import io
 import sys
+from contextlib import redirect_stderr
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from qrlib.inference.resampling import Resampler, resample
+from qrlib.progress import progress, pulse
 
 
 @pytest.mark.parametrize(
@@ -31,3 +33,27 @@ def test_the_bar_shows_only_to_a_person(monkeypatch, terminal, allow_stdin, show
     monkeypatch.setattr("qrlib.progress._SECONDS_BEFORE_BAR", 0)
     resample(np.copy, Resampler(10), n_boot=5)
     assert ("Resampling" in screen.getvalue()) == shown
+
+
+@pytest.fixture
+def screen(monkeypatch):
+    """Return a function that gives what a person has seen, if all work were long."""
+    monkeypatch.setattr("qrlib.progress._is_watched", lambda: True)
+    monkeypatch.setattr("qrlib.progress._SECONDS_BEFORE_BAR", 0)
+
+    def seen(work):
+        with redirect_stderr(io.StringIO()) as text:
+            work()
+        return text.getvalue()
+
+    return seen
+
+
+def test_work_inside_other_work_only_keeps_the_outer_bar_alive(screen):
+    def work():
+        with progress("Outer", 2), progress("Inner", 5) as advance:
+            advance(3)
+
+    seen = screen(work)
+    assert "Outer" in seen and "0/2" in seen and "Inner" not in seen
+    assert screen(pulse) == ""

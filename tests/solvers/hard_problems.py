@@ -59,6 +59,18 @@ def make_design(rng, kind, n, p):
     return X
 
 
+def crossed_design(rng, n, levels):
+    """Return a sparse intercept, a covariate, and factors with uneven levels."""
+    columns = [np.ones((n, 1)), rng.standard_normal((n, 1))]
+    for count in levels:
+        level = (count * rng.uniform(size=n) ** 2).astype(int)
+        level[: 2 * count] = np.arange(2 * count) // 2
+        columns.append(
+            sparse.eye_array(count, format="csr")[rng.permutation(level), 1:]
+        )
+    return sparse.hstack([sparse.csr_array(part) for part in columns], format="csr")
+
+
 def make_response(rng, kind, X):
     n, p = X.shape
     signal = X @ rng.integers(-2, 3, p)

@@ -14,6 +14,7 @@ from tests.solvers.hard_problems import (
     DESIGNS,
     RESPONSES,
     assert_proved,
+    crossed_design,
     highs,
     loss_of,
     make_design,
@@ -66,6 +67,18 @@ def test_wide_problems_end_with_a_proof(layout):
         X = make_design(rng, design, 900, 70)
         y = make_response(rng, kind, X)
         assert_proved(rq_fit(layout(X), y, 0.5), X, y, 0.5)
+
+
+@pytest.mark.parametrize("levels", [[250, 30], [150, 80, 20]])
+@pytest.mark.parametrize("kind", ["widening", "ratings", "zeros"])
+def test_crossed_factors_give_the_fit_of_the_dense_design(levels, kind):
+    rng = np.random.default_rng(6)
+    X = crossed_design(rng, 1500, levels)
+    y = make_response(rng, kind, X.toarray())
+    solution = rq_fit(X, y, 0.5)
+    assert_proved(solution, X.toarray(), y, 0.5)
+    # Many levels have a range of medians, so this holds both to one rule for ties.
+    assert solution.params == pytest.approx(rq_fit(X.toarray(), y).params, abs=1e-9)
 
 
 def test_a_level_seen_once_in_a_million_rows_is_fitted_exactly():

@@ -13,6 +13,9 @@ from qrlib.validation import Floats, Indices
 # each entry is a random multiple of its bound.
 _PROBES, _LARGEST_MULTIPLE = 4, 2
 
+# Tuning: a sparse basis is factorised afresh after this many swaps.
+_MOST_SWAPS = 30
+
 _SINGULAR = "The solver lost its footing: the rows under the fit became dependent."
 
 
@@ -68,7 +71,11 @@ class DenseBasis:
 
 
 class SparseBasis:
-    """The same operations as `DenseBasis`, from sparse factors."""
+    """The same operations as `DenseBasis`, from sparse factors.
+
+    A swap leaves the factors as they are. Each edge is then its old self plus
+    multiples of the old edges of the swapped `_slots`, which `_mixes` holds.
+    """
 
     def __init__(self, X: Sparse, rows: Indices) -> None:
         self.X, self.rows = X, rows
@@ -80,6 +87,8 @@ class SparseBasis:
         from scipy.sparse.linalg import splu
 
         self.matrix = self.X[self.rows]
+        self._slots: list[int] = []
+        self._mixes = np.empty((0, len(self.rows)))
         try:
             self.lu = splu(self.matrix.tocsc())
         except RuntimeError:
@@ -87,15 +96,19 @@ class SparseBasis:
 
     def interpolate(self, y: Floats) -> Floats:
         """Solve ``B @ params = y``."""
+        if self._slots:
+            y = y.copy()
+            np.add.at(y, self._slots, self._mixes @ y)
         return self.lu.solve(y)
 
     def along_edges(self, vector: Floats) -> Floats:
         """Return ``vector @ edge`` for each edge; these solve ``d @ B = vector``."""
-        return self.lu.solve(vector, "T")
+        rates = self.lu.solve(vector, "T")
+        return rates + self._mixes.T @ rates[self._slots] if self._slots else rates
 
     def edge(self, slot: int) -> Floats:
         """Return the move that lifts the fit by 1 at one row and holds the others."""
-        return self.lu.solve(np.eye(1, len(self.rows), slot)[0])
+        return self.interpolate(np.eye(1, len(self.rows), slot)[0])
 
     def edge_lengths(self) -> Floats:
         """Treat all edges as equally long, since measuring them needs the inverse."""
@@ -112,4 +125,12 @@ class SparseBasis:
     def swap(self, slot: int, row: int) -> None:
         """Put `row` in place of the row at `slot`."""
         self.rows[slot] = row
-        self._factorise()
+        if len(self._slots) == _MOST_SWAPS:
+            return self._factorise()
+        X, entering = self.X, np.zeros(len(self.rows))
+        entries = slice(X.indptr[row], X.indptr[row + 1])
+        entering[X.indices[entries]] = X.data[entries]
+        change = self.along_edges(entering)
+        mix = (np.eye(1, len(change), slot) - change) / change[slot]
+        self._mixes = np.vstack([self._mixes + self._mixes[:, [slot]] * mix, mix])
+        self._slots.append(slot)

@@ -15,7 +15,7 @@ from scipy.linalg import cholesky, lapack, qr, solve_triangular
 from qrlib.errors import CollinearError
 from qrlib.matrices import Matrix, Sparse, to_dense
 from qrlib.solvers.numerics.arrays import in_blocks, spread_out
-from qrlib.solvers.numerics.gram import normal_equations, weakest_combination
+from qrlib.solvers.numerics.gram import cross_product, factorise, weakest_combination
 from qrlib.solvers.programme import EPS
 from qrlib.validation import Floats, Indices, require_finite
 
@@ -97,7 +97,7 @@ def condition(X: Matrix) -> Conditioned:
     rotation = _orthogonalising(Z, offsets)
     for block in in_blocks(len(Z)):
         Z[block] = Z[block] @ rotation
-    gram = Z.T @ Z / len(Z)
+    gram = cross_product(Z) / len(Z)
     root = cholesky(gram + _RIDGE * np.diag(gram.diagonal()))
     return Conditioned(Z, root, (centring, rotation))
 
@@ -115,7 +115,7 @@ def constant_column(X: Matrix) -> int | None:
 @np.errstate(all="ignore")  # extreme units overflow here, and are then rescaled
 def _root(X: Floats) -> tuple[Floats, float]:
     """Return the root of ``X.T @ X / n``, and how much collinearity inflates errors."""
-    root, failed = lapack.dpotrf(X.T.dot(X) / len(X))
+    root, failed = lapack.dpotrf(cross_product(X) / len(X))
     sizes = np.sqrt(np.vecdot(root.T, root.T))
     if failed or not all(1 / _EXTREME_UNIT < s < _EXTREME_UNIT for s in sizes.tolist()):
         return root, np.inf
@@ -208,7 +208,7 @@ def _check_sparse_rank(X: Sparse) -> None:
     Z = sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
     squares = sparse.csr_array((data**2, X.indices, X.indptr), shape=X.shape)
     weights = 1 / np.maximum(squares @ np.ones(p), _EMPTY_ROW)
-    size, parts = weakest_combination(Z, weights, normal_equations(Z)(weights))
+    size, parts = weakest_combination(Z, weights, factorise(cross_product(Z, weights)))
     if size < _SPARSE_ROUNDING**2:
         _refuse([int((parts > _PART_IN_COLLINEARITY * parts.max()).nonzero()[0][-1])])
 

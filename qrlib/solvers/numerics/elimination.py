@@ -9,6 +9,7 @@ from qrlib.solvers.numerics.arithmetic import TINY
 from qrlib.validation import Floats, Indices
 
 # Tolerances, on the share of a column that elimination leaves.
+CANCELLED = 1e-10  # less is only rounding
 _PLENTY_LEFT = 1e-5
 _GAIN_FROM_SCALING = 100  # rows are scaled only if that leaves this many times more
 
@@ -51,3 +52,9 @@ def pivot_rows(swaps: Indices) -> Indices:
     for slot, row in enumerate(swaps.tolist()):
         moved[slot], moved[row] = moved.get(row, row), moved.get(slot, slot)
     return np.array([moved[slot] for slot in range(len(swaps))])
+
+
+def nearness(distance: Floats, most: float) -> Floats:
+    """Return priorities for pivoting: 1 at the greatest `distance`, `most` at 0."""
+    farthest = distance[distance.argmax()] or 1.0
+    return farthest / (distance * (1 - 1 / most) + farthest / most)

@@ -7,57 +7,78 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from qrlib.matrices import Matrix, Sparse
-from qrlib.solvers.numerics.arrays import noise
-from qrlib.validation import Floats
+from qrlib.progress import pulse
+from qrlib.solvers.numerics.arrays import in_blocks, noise
+from qrlib.solvers.numerics.cholesky import (
+    MOST_PAIRS,
+    Layout,
+    Solver,
+    count_pairs,
+    layout_for,
+    lower_root,
+    pairs_in_rows,
+)
+from qrlib.validation import Floats, Indices
 
-Solver = Callable[[Floats], Floats]
-
-# Tolerances: the share by which a diagonal is raised, so that it can be factorised.
-_RIDGE, _RIDGE_GROWTH = 1e-13, 1e3
-_FIRST_RIDGE = 1e-15  # of a stored matrix, which gets the others if this fails
+# Tolerances: the shares by which to raise a diagonal, until it can be factorised.
+_RIDGES = (1e-13, 1e-10, 1e-7, 1e-4, 0.1, 100.0)
+_SPARSE_RIDGES = (1e-15, *_RIDGES)
 _INVERSE_ITERATIONS = 4
 
-# Tuning.
-_SPARSE_FACTORS_UP_TO_FILL = 1 / 10
-_MOST_PAIRS = 3_000_000  # beyond this, listing them takes too much memory
-_NARROW = 16  # the widest band worth storing as one
-_FEW_COLUMNS = 400  # the widest matrix worth storing whole
+# Tuning: the most work in one call, which Ctrl-C has to wait for.
+_MOST_FLOPS, _LEAST_ROWS = 10**10, 256
+_MOST_SPARSE_PAIRS = 3 * MOST_PAIRS
 
 
-def cross_product(X: Matrix, weights: Floats) -> Matrix:
-    """Return ``X.T @ diag(weights) @ X``."""
-    if not isinstance(X, np.ndarray):
-        data = X.data * np.repeat(weights, np.diff(X.indptr))
-        return X.T @ sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
-    scaled = X * np.sqrt(weights)[:, None]
-    return scaled.T @ scaled
+def cross_product(X: Matrix, weights: Floats | None = None) -> Matrix:
+    """Return ``X.T @ diag(weights) @ X``, for weights that are not negative."""
+    n, p = X.shape
+    if isinstance(X, np.ndarray):
+        size = max(_MOST_FLOPS // (p * p + 1), _LEAST_ROWS)
+    else:
+        size = n * _MOST_SPARSE_PAIRS // (count_pairs(X) + 1) + 1
+    if n <= size:
+        return _product_at_once(X, weights)
+    total: Matrix | float = 0
+    for rows in in_blocks(n, size):
+        total += _product_at_once(X[rows], None if weights is None else weights[rows])
+        pulse()
+    return total
 
 
-def factorise(gram: Matrix, ridge: float = _RIDGE) -> Solver:
-    """Return a function that solves ``gram @ x = b``.
+def _product_at_once(X: Matrix, weights: Floats | None) -> Matrix:
+    if weights is None:
+        return X.T @ X
+    if isinstance(X, np.ndarray):
+        scaled = X * np.sqrt(weights)[:, None]
+        return scaled.T @ scaled
+    data = X.data * np.repeat(weights, np.diff(X.indptr))
+    return X.T @ sparse.csr_array((data, X.indices, X.indptr), shape=X.shape)
 
-    The diagonal is raised by the share `ridge`, so a singular matrix does no harm.
+
+def factorise(gram: Matrix) -> Solver:
+    """Return a function that solves ``gram @ x = b``, for a vector or matrix `b`.
+
+    The diagonal is raised by a trace, so a singular matrix does no harm.
     """
-    diagonal = gram.diagonal()
-    lift = np.where(diagonal > 0, ridge * diagonal, 1.0)
     if not isinstance(gram, np.ndarray):
-        if gram.nnz < _SPARSE_FACTORS_UP_TO_FILL * gram.shape[0] ** 2:
-            from scipy.sparse.linalg import splu
-
-            lifted = sparse.csc_array(gram + sparse.diags_array(lift))
-            return splu(lifted, diag_pivot_thresh=0.0).solve
-        gram = gram.toarray()
-    root, failed = lapack.dpotrf(gram + np.diag(lift), overwrite_a=True)
-    if failed and ridge < 1:
-        return factorise(gram, _RIDGE_GROWTH * ridge)
-    return lambda b: lapack.dpotrs(root, b)[0]
+        upper = sparse.triu(gram, format="coo")
+        layout = layout_for(upper.row, upper.col, gram.shape[0])
+        return _solver(layout, lambda: layout.store(upper.data))
+    for ridge in _RIDGES:
+        lifted = gram.copy()
+        _lift(lifted.ravel(), slice(None, None, len(gram) + 1), ridge)
+        if (root := lower_root(lifted.T)) is not None:
+            return lambda b: lapack.dpotrs(root, b, lower=1)[0]
+    return _no_solution
 
 
 def normal_equations(X: Matrix) -> Callable[[Floats], Solver]:
     """Return a function from row weights to a solver, for use with many weights.
 
     The cross-product is linear in the weights. For a sparse `X` that map is worked
-    out once, straight into LAPACK's storage for a banded or a small matrix.
+    out once, with the order in which to eliminate the columns. With crossed factors
+    the largest goes first, and only the others make a dense matrix.
 
     Examples
     --------
@@ -65,44 +86,35 @@ def normal_equations(X: Matrix) -> Callable[[Floats], Solver]:
     >>> normal_equations(X)(np.ones(3))(np.array([3.0, 3.0])).round(9)
     array([1., 1.])
     """
+    if isinstance(X, np.ndarray) or count_pairs(X) > MOST_PAIRS:
+        return lambda weights: factorise(cross_product(X, weights))
+    (n, p), columns = X.shape, X.indices.astype(np.intp)
+    first, second, starts = pairs_in_rows(X)
+    left, right = columns[first], columns[second]
+    layout = layout_for(np.minimum(left, right), np.maximum(left, right), p)
+    products = X.data[first] * X.data[second], layout.place, starts
+    pairs = sparse.csc_array(products, shape=(layout.size, n))
+    return lambda weights: _solver(layout, lambda: pairs @ weights)
 
-    def general(weights: Floats) -> Solver:
-        return factorise(cross_product(X, weights))
 
-    if isinstance(X, np.ndarray):
-        return general
-    (n, p), lengths = X.shape, np.diff(X.indptr).astype(np.intp)
-    starts = np.append(0, np.cumsum(lengths * (lengths + 1) // 2))
-    if starts[-1] > _MOST_PAIRS:
-        return general
-    # Pair each stored entry with itself and with the later entries of its row.
-    entry = np.arange(X.nnz)
-    partners = np.repeat(X.indptr[1:], lengths) - entry
-    first = np.repeat(entry, partners)
-    second = np.arange(len(first)) - np.repeat(
-        partners.cumsum() - partners - entry, partners
-    )
-    left, right = X.indices[first], X.indices[second]
-    column, depth = np.minimum(left, right), np.abs(left - right)
-    height = int(depth.max()) + 1
-    banded = height <= _NARROW
-    if not banded and p > _FEW_COLUMNS:
-        return general
-    # An entry of the lower triangle lies `depth` places after its column's diagonal.
-    stride = height if banded else p + 1
-    products = X.data[first] * X.data[second], column * stride + depth, starts
-    pairs = sparse.csc_array(products, shape=(p * (height if banded else p), n))
-    decompose, substitute = (
-        (lapack.dpbtrf, lapack.dpbtrs) if banded else (lapack.dpotrf, lapack.dpotrs)
-    )
+def _solver(layout: Layout, store: Callable[[], Floats]) -> Solver:
+    """Factorise the matrix that `store` gives, with the least ridge that will do."""
+    for ridge in _SPARSE_RIDGES:
+        stored = store()
+        _lift(stored, layout.diagonal, ridge)
+        if (solve := layout.factorise(stored)) is not None:
+            return solve
+    return _no_solution
 
-    def stored(weights: Floats) -> Solver:
-        gram = pairs @ weights
-        gram[::stride] *= 1 + _FIRST_RIDGE
-        root, failed = decompose(gram.reshape(p, -1).T, lower=1)
-        return general(weights) if failed else lambda b: substitute(root, b, lower=1)[0]
 
-    return stored
+def _lift(stored: Floats, diagonal: slice | Indices, ridge: float) -> None:
+    values = stored[diagonal]
+    stored[diagonal] = values * (1 + ridge) + (values == 0)
+
+
+def _no_solution(b: Floats) -> Floats:
+    """Stand in for the solver of a matrix that is not finite."""
+    return np.full(b.shape, np.nan)
 
 
 def weakest_combination(

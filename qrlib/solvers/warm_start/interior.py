@@ -9,6 +9,7 @@ nearly a vertex; the simplex method finishes it.
 
 import numpy as np
 
+from qrlib.progress import pulse
 from qrlib.solvers.numerics.gram import normal_equations
 from qrlib.solvers.programme import Programme
 from qrlib.validation import Floats
@@ -18,7 +19,7 @@ _MOST_STEPS = 60
 _FARTHEST = 1e9  # typical residuals; a row beyond this is treated as lying here
 _LEAST_FIRST_ROOM = 0.02  # of its span, between a dual and its bound
 _TIE_BREAKING = 1e-5  # the weight of the first tie-breaker, in typical spans
-_CONVERGED, _DIVERGED = 1e-9, 1e30  # the duality gap, as a share of the first
+_CONVERGED, _DIVERGED = 1e-9, 1e30  # the duality gap, in typical spans and residuals
 _TOWARDS_THE_BOUND = 0.999  # the share of the way that a step may go
 
 
@@ -42,41 +43,61 @@ def interior_point(
     rooms = rooms.clip(_LEAST_FIRST_ROOM, 1 - _LEAST_FIRST_ROOM)
     # Lean towards the preferred optimum, where there are several.
     tie_breaker = next(iter(programme.tie_breakers)).vector
-    aside = programme.aside_score - _TIE_BREAKING * np.median(spans) * tie_breaker
+    typical_span = np.median(spans)
+    aside = programme.aside_score - _TIE_BREAKING * typical_span * tie_breaker
 
     solver_for, columns = normal_equations(X), X.T
-    first_gap = gap = np.median(spans)
-    for _ in range(_MOST_STEPS):
-        gap = (parts * rooms @ spans).sum() / parts.size
-        if not _CONVERGED * first_gap < gap < _DIVERGED * first_gap:
-            break
-        ratios = parts / rooms
-        curvature = 1 / (ratios[0] + ratios[1])
-        weights = spans * curvature
-        solve = solver_for(weights)
-        dual = programme.lower + spans * rooms[1]
 
-        # First aim at products of zero; then at a target set by how far that got.
-        aim = -parts
-        for predicting in (True, False):
-            resid_aim = aim[1] - aim[0]
-            move = solve(columns @ (dual + weights * resid_aim) + aside)
-            shift = curvature * (resid_aim - X @ move)
-            room_steps = np.array([-shift, shift])
-            part_steps = aim - ratios * room_steps
-            new_parts = parts + _longest_step(parts, part_steps) * part_steps
-            new_rooms = rooms + _longest_step(rooms, room_steps) * room_steps
-            if predicting:
-                reached = (new_parts * new_rooms @ spans).sum() / parts.size
-                target = gap * (reached / gap) ** 2 / spans
-                aim = (target - part_steps * room_steps) / rooms - parts
-        if not np.isfinite(new_parts.sum() + new_rooms.sum()):
+    def room_shares(resid_change: Floats) -> Floats:
+        """Return the shares by which the rooms change, in the present Newton step."""
+        shift = X @ solve(columns @ (dual - weights * resid_change) + aside)
+        shift += resid_change
+        shift /= distance
+        shares = shift / rooms
+        shares[1] *= -1
+        return shares
+
+    for _ in range(_MOST_STEPS):
+        distance = parts[0] / rooms[0] + parts[1] / rooms[1]
+        products = parts * rooms * spans
+        gap = products.mean()
+        if not _CONVERGED < gap / typical_span < _DIVERGED:
             break
-        parts, rooms = new_parts, new_rooms
+        weights, dual = spans / distance, programme.lower + spans * rooms[1]
+        solve, resid = solver_for(weights), parts[0] - parts[1]
+
+        # A step changes each part and each room by a share of itself. To first order,
+        # 1 plus both shares is what is `left` of their product. First aim at none.
+        of_rooms = room_shares(-resid)
+        of_parts = -1 - of_rooms
+        a, b = _longest_step(of_parts), _longest_step(of_rooms)
+        both = of_parts * of_rooms
+        rise = (b - a) * np.vdot(products, of_rooms) + a * b * np.vdot(products, both)
+        reached = 1 - a + rise / (gap * products.size)
+
+        # Then aim at even products, at a target that is set by how far that got.
+        left = np.divide(gap * reached**2, products, out=products)
+        left -= both
+        of_rooms = room_shares(parts[0] * left[0] - parts[1] * left[1] - resid)
+        of_parts = np.subtract(left, of_rooms, out=left)
+        of_parts -= 1
+        a, b = _longest_step(of_parts), _longest_step(of_rooms)
+        if not (a > 0 and b > 0):
+            break
+        _change(parts, of_parts, a)
+        _change(rooms, of_rooms, b)
+        pulse()
     dual = programme.clip(programme.lower + spans * rooms[1])
     return scale * (parts[0] - parts[1]), dual, (parts / rooms).sum(axis=0)
 
 
-def _longest_step(values: Floats, steps: Floats) -> float:
-    """Return the share of `steps`, at most 1, that leaves all `values` positive."""
-    return _TOWARDS_THE_BOUND / max(_TOWARDS_THE_BOUND, -(steps / values).min())
+def _longest_step(shares: Floats) -> float:
+    """Return how much of a change by these `shares`, at most all, keeps every sign."""
+    return _TOWARDS_THE_BOUND / max(-shares.min(), _TOWARDS_THE_BOUND)
+
+
+def _change(values: Floats, shares: Floats, length: float) -> None:
+    """Change `values` in place by `length` times their `shares`, which are used up."""
+    shares *= length
+    shares += 1
+    values *= shares
