@@ -10,6 +10,7 @@ from benchmarks.harness import RSCRIPT, markdown_row
 TABLES = [
     "solver",
     "hard_data",
+    "wide",
     "scale",
     "inference",
     "splines",

@@ -1,29 +1,27 @@
 """Follow the censored quantiles of many resamples at once, for the bootstrap.
 
-The steps are those of `qrlib.models.crq.solver`, with a row in each array for every
-resample, so that they share Python's overhead. A resample whose residuals have
-drifted through rounding is done again by itself.
+The steps are those of `qrlib.models.crq.walk`, with a line in each array for every
+resample, so that they share Python's overhead. A resample that rounding has led
+astray is done again by itself.
 """
+
+from contextlib import suppress
 
 import numpy as np
 
 from qrlib.models.crq.hazard import AT_ONCE, rounding_in_weights, waits
 from qrlib.models.crq.solver import HAIR, CensoredProblem
-from qrlib.solvers.exact.simplex import NUDGE
+from qrlib.models.crq.windows import WindowedFits
+from qrlib.progress import pulse
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
-from qrlib.solvers.numerics.arrays import CACHE_CELLS
-from qrlib.solvers.refits.pivots import Vertices
 from qrlib.solvers.refits.reweighted import Weights
 from qrlib.validation import Floats, Indices, Mask
 
-# Tolerances.
-_NO_CHANGE = 1e-9  # in a fitted value, along an edge
-_MOST_DRIFT = 1e-11  # of a residual, as a share of the size of the response
-
 # Tuning.
-_BATCH_CELLS = CACHE_CELLS // 2
-_FEWEST = 8  # smaller batches are slower than one resample at a time
-_MOST_ROWS = 20_000  # beyond this, looking only at the rows near the fit wins
+BATCH = 250  # resamples; this many share the overhead well
+_MOST_CELLS = 2**23  # in an array of a batch, which bounds the memory
+_WINDOW_PER_COLUMN = 30  # about so many rows are near a fit
+_FEWEST = 16  # smaller batches are slower than one resample at a time
 _MOST_STEPS, _STEPS_PER_CELL = 100, 4
 
 
@@ -45,13 +43,13 @@ def refit_censored(data: CensoredProblem, taus: Floats, counts: Weights) -> Floa
     """
     n, p = data.X.shape
     results = np.empty((len(counts), p + 1, len(taus)))
-    batch = max(_BATCH_CELLS // n, 2 * _FEWEST) if n <= _MOST_ROWS else 1
+    batch = min(BATCH, 1 + _MOST_CELLS // (n + _WINDOW_PER_COLUMN * p * p))
     for draws in np.array_split(np.arange(len(counts)), -(-len(counts) // batch)):
         weights = data.merge(counts[draws])
         bases = np.empty((len(draws), len(taus), p), dtype=np.intp)
         limits = np.full(len(draws), np.nan)
-        if len(draws) >= _FEWEST:
-            with solver_arithmetic(data.X):
+        if len(draws) >= _FEWEST and n > p:
+            with solver_arithmetic(data.X), suppress(np.linalg.LinAlgError):
                 _follow_together(data, taus - HAIR, weights, bases, limits)
         for draw in np.isnan(limits).nonzero()[0]:
             bases[draw], limits[draw], _ = data.follow(taus, weights[draw])
@@ -70,18 +68,20 @@ def _follow_together(
     upcoming = np.append(taus, np.inf)
     for _ in range(_MOST_STEPS + _STEPS_PER_CELL * data.X.size):
         slot, sinks, has_ended = walks.raise_tau()
-        change = fits.change(slot, sinks)
-        entering, length = _first_crossings(fits.resid, change)
+        basis = fits.basis.copy()
+        has_ended |= walks.step(slot, sinks)
 
         # A vertex is the fit at the levels that it passed. The last gets the rest.
-        passed = np.where(has_ended | np.isnan(length), np.inf, 1 - walks.survival)
+        passed = np.where(has_ended, np.inf, 1 - walks.survival)
         for k in (passed >= upcoming[reached]).nonzero()[0].tolist():
-            bases[fits.active[k], reached[k] :] = fits.basis[k]
+            bases[fits.active[k], reached[k] :] = basis[k]
             reached[k] = taus.searchsorted(passed[k], "right")
-            if reached[k] == len(taus) and _is_true(data, fits.basis[k], fits.resid[k]):
+            if not fits.is_true(k):
+                reached[k] = len(taus)
+            elif reached[k] == len(taus):
                 limits[fits.active[k]] = 1 - walks.survival[k]
+        pulse()
 
-        walks.step(slot, sinks, entering, length, change)
         if not (going := reached < len(taus)).all():
             if not going.any():
                 return
@@ -94,7 +94,7 @@ class _Walks:
 
     Attributes
     ----------
-    fits : Vertices
+    fits : WindowedFits
     survival : ndarray
         ``1 - tau``, for each resample.
     basic_weights, remaining : ndarray, shape (resamples, p)
@@ -108,10 +108,7 @@ class _Walks:
         self.data, self.weights = data, weights
         self.tolerance = rounding_in_weights(weights)
         X, start, generic = data.X, data.start.basis, data.generic_factors
-        self.fits = Vertices(
-            X, np.maximum(data.start.resid, NUDGE), start, len(weights)
-        )
-        self.fits.resid[weights == 0] = -np.inf
+        self.fits = WindowedFits(data, weights > 0)
         self.survival = np.ones(len(weights))
         self.basic_weights = weights[:, start]
         self.remaining = self.basic_weights * data.event[start]
@@ -145,34 +142,25 @@ class _Walks:
         has_ended = (has_ended | is_free.any(axis=1)) & (wait > AT_ONCE)
 
         rate = (at_risk + remaining) * (events > 0)
-        hazard = (remaining.take(at) - events.take(at) * sinks) / rate.take(at)
-        hazard[wait >= 1] = 1.0
+        hazard = np.minimum(wait, 1.0)
         hazard[(wait <= AT_ONCE) | has_ended] = 0.0
         self.survival *= 1 - hazard
         remaining -= hazard[:, None] * rate
         return slot, sinks, has_ended
 
-    def step(
-        self,
-        slot: Indices,
-        sinks: Mask,
-        entering: Indices,
-        length: Floats,
-        change: Floats,
-    ) -> None:
-        """Move each fit to its `entering` row, and bring the sums up to date."""
+    def step(self, slot: Indices, sinks: Mask) -> Mask:
+        """Move each fit on, and bring the sums up to date; say if no row stopped it."""
         fits, at = self.fits, self.fits.at(slot)
         leaving, weight_out = fits.basis.take(at), self.basic_weights.take(at)
+        was_above, is_lost = fits.step(slot, sinks)
+        entering = fits.basis.take(at)
         weight_in = self.weights[fits.active, entering]
-        from_above = weight_in * (fits.resid[fits.each, entering] > 0)
+        from_above = weight_in * was_above
         self.sums += (weight_out * sinks)[:, None, None] * self._if_above[leaving]
         self.sums -= from_above[:, None, None] * self._if_above[entering]
         self.basic_weights.put(at, weight_in)
         self.remaining.put(at, from_above * self.data.event[entering])
-        fits.pivot(slot, entering, length, change)
-        if not weight_out.all():  # a row of the start that the resample does not hold
-            absent = weight_out == 0
-            fits.resid[absent, leaving[absent]] = -np.inf
+        return is_lost
 
     def keep(self, going: Mask) -> None:
         """Drop the resamples that are not `going`."""
@@ -180,23 +168,3 @@ class _Walks:
         self.survival, self.sums = self.survival[going], self.sums[going]
         self.basic_weights = self.basic_weights[going]
         self.remaining = self.remaining[going]
-
-
-def _first_crossings(resid: Floats, change: Floats) -> tuple[Indices, Floats]:
-    """Return the first row that each fit meets, and the step to it (NaN if none)."""
-    each = np.arange(len(resid))
-    entering = (change / resid).argmax(axis=1)
-    # A row that moves only through rounding cannot hold the fit: pass it by.
-    for draw in (np.abs(change[each, entering]) < _NO_CHANGE).nonzero()[0].tolist():
-        change[draw, np.abs(change[draw]) < _NO_CHANGE] = 0.0
-        entering[draw] = (change[draw] / resid[draw]).argmax()
-    length = resid[each, entering] / change[each, entering]
-    length[~((length > 0) & (length < np.inf))] = np.nan
-    return entering, length
-
-
-def _is_true(data: CensoredProblem, basis: Indices, resid: Floats) -> bool:
-    """Say whether `resid`, after its updates, is that of the fit through `basis`."""
-    fresh = data.y - data.X @ np.linalg.lstsq(data.X[basis], data.y[basis])[0]
-    agrees = np.abs(resid - fresh) <= _MOST_DRIFT * (data.scale + np.abs(data.y))
-    return bool(((agrees & (resid != 0)) | np.isinf(resid)).all())

@@ -16,6 +16,7 @@ AT_ONCE = 1e-15  # a wait this short stands for none at all
 _NO_ROOM = 1e-30  # gives such a wait, and still lets the fastest row go first
 _ROUNDING_PER_ROW, _ROUNDING_OF_SUMS = 1e-9, 1e-13  # of the mean and the total weight
 _LIFT = 100  # rounding errors
+NO_CHANGE = 1e-9  # in a fitted value, along an edge
 
 
 def rounding_in_weights(weights: Floats) -> float:
@@ -64,3 +65,32 @@ def waits(
     room /= speed
     room[speed < tolerance] = np.inf
     return room, drift
+
+
+def shortest_wait(
+    at_risk: list[float],
+    remaining: list[float],
+    kinds: list[list[float]],
+    lift: Floats,
+    tolerance: float,
+) -> tuple[int, bool, float]:
+    """Return the slot of the least of the `waits`, whether the fit sinks, and the wait.
+
+    For one fit, plain numbers are several times quicker than arrays. The last two of
+    each row's `kinds` are its `events` and `censored`.
+    """
+    first, sinks, least = 0, False, np.inf
+    for slot, room in enumerate(remaining):
+        speed = drift = at_risk[slot] + room
+        if drift < tolerance:
+            _, _, events, censored = kinds[slot]
+            if abs(speed := max(drift, -drift - censored)) < tolerance:
+                drift += min(max(lift.item(slot), -1.0), 1.0) * _LIFT * tolerance
+                speed = max(drift, -drift - censored)
+            if speed < tolerance:
+                continue
+            if drift < 0:
+                room = events - room
+        if (wait := (room if room >= tolerance else _NO_ROOM) / speed) < least:
+            first, sinks, least = slot, drift < 0, wait
+    return first, sinks, least

@@ -17,7 +17,7 @@ from qrlib.validation import Floats, Indices, Mask
 
 # Tolerances. An edge moves the fit by 1 at its own row, which is the unit of a change.
 NUDGE = 1e-150  # how far a tied row is moved off the fit
-_NUDGED = 1e20 * NUDGE  # a residual or step up to this is made of nudges alone
+NUDGED = 1e20 * NUDGE  # a residual or step up to this is made of nudges alone
 SUM_ROUNDING = 16 * EPS  # of a sum, as a share of the sizes of its terms
 # The least error in a dual, as a share of the sizes of all. It covers long sums, and
 # data that were rounded before they came, such as years given in centuries.
@@ -66,9 +66,12 @@ class Simplex:
     excess : ndarray
         How far each of those lies beyond its bounds: the rate at which the loss falls
         when that row is let go. Negative inside the bounds.
+    turn : float
+        Change it by a fraction to get other nudges at the next `refresh`.
     """
 
     basis: DenseBasis | SparseBasis
+    turn = 0.0
 
     def __init__(self, programme: Programme, rows: Indices, sides: Floats) -> None:
         self.programme = programme
@@ -138,7 +141,7 @@ class Simplex:
         """Move the rows that are tied with the fit just off it."""
         tied = (self.resid == 0).nonzero()[0]
         if len(tied):
-            nudge = noise(len(self.resid))[tied] - 0.5
+            nudge = (noise(len(self.resid))[tied] + self.turn) % 1 - 0.5
             nudge = np.where(sides[tied], np.copysign(nudge, sides[tied]), nudge)
             self.resid[tied] = NUDGE * nudge
             self._has_ties = True
@@ -287,7 +290,7 @@ class Simplex:
         before, leaving = self.resid, self.basis.rows[slot]
         self.resid = before - length * change
         self.resid[leaving] = before[leaving] = -length * change[leaving]
-        if self._has_ties and length > _NUDGED:
+        if self._has_ties and length > NUDGED:
             self._keep_ties(before, change)
         if slope == 0:  # a row that seems crossed is only tied with the new fit
             self.resid[np.signbit(self.resid) != np.signbit(before)] = 0.0
@@ -300,7 +303,7 @@ class Simplex:
     def _keep_ties(self, before: Floats, change: Floats) -> None:
         """Stop rounding from picking the sides of rows that stay on or meet the fit."""
         sizes = np.abs(before)
-        staying = (sizes < _NUDGED) & (np.abs(change) < _NO_CHANGE)
+        staying = (sizes < NUDGED) & (np.abs(change) < _NO_CHANGE)
         self.resid[np.abs(self.resid) < _CANCELLED * sizes] = 0.0
         self.resid[staying] = before[staying]
 

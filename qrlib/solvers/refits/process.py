@@ -4,18 +4,23 @@ At a vertex, the duals of the basis are linear in tau. The vertex
 stays optimal until one of them reaches its bound. One simplex step then gives the next.
 """
 
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from math import hypot
+
 import numpy as np
 
 from qrlib.errors import InputError
 from qrlib.matrices import Matrix, to_dense
+from qrlib.progress import progress
 from qrlib.solvers.exact.light_rows import require_heavy_rows_to_span
 from qrlib.solvers.exact.simplex import Simplex
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.solvers.numerics.arrays import in_blocks
 from qrlib.solvers.problem import Problem
-from qrlib.solvers.programme import EPS, Programme
+from qrlib.solvers.programme import EPS, Programme, Unbounded
 from qrlib.solvers.quantiles import validate_arrays
-from qrlib.solvers.refits.walk import Exit, Walk
+from qrlib.solvers.refits.walk import MILESTONES, Move, Region, Stage, Walk
 from qrlib.validation import Floats, Indices, Mask
 
 MAX_CELLS = 20_000_000  # of the design; the result is larger still
@@ -61,24 +66,25 @@ def solve_process(
             f"but this design is {X.shape[0]:,} by {X.shape[1]:,}. Fit a grid of "
             "levels with rq instead."
         )
-    with solver_arithmetic(X):
+    with solver_arithmetic(X), progress("Following tau", MILESTONES) as advance:
         problem = Problem(to_dense(X), y, weights)
         require_heavy_rows_to_span(
             problem.design.X, problem.weights, _LIGHT, "the whole process"
         )
         programme = problem.at_level(_SAME_LEVEL)
         vertex = problem.optimum(programme)
-        starts, bases = _follow(Simplex(programme, vertex.basis, vertex.dual))
+        walk = _Process(Simplex(programme, vertex.basis, vertex.dual))
+        starts, bases = _follow(walk.vertices(advance))
         params, is_new = _fits_through(programme, bases)
     breakpoints = np.append(starts[is_new], 1.0)
     return breakpoints, problem.to_original(params[is_new].T)
 
 
-def _follow(first: Simplex) -> tuple[Floats, Indices]:
+def _follow(vertices: Iterator[Stage]) -> tuple[Floats, Indices]:
     """Return the level from which each vertex is optimal, and the rows it is on."""
     starts = [0.0]
     bases: list[Indices] = []
-    for end, basis, ray in _Process(first).vertices():
+    for end, basis, ray in vertices:
         if end >= 1 - _SAME_LEVEL:
             bases.append(basis)
             break
@@ -121,8 +127,33 @@ class _Process(Walk):
         self.total = whole.spans @ whole.programme.X
         self.total_error = _TOTAL_ROUNDING * (whole.spans @ whole.sizes)
 
-    def find_exit(self, part: Simplex, on: Indices) -> Exit:
-        """Return the level at which the first dual of the basis meets its bound."""
+    def steps(
+        self, region: Region, near: Indices, radius: float, most: int
+    ) -> Generator[Stage, None, Move]:
+        """Step with a simplex whose responses are the residuals of the rows `near`."""
+        outer, rows = region.simplex, region.rows[near]
+        basis, resid = near.searchsorted(outer.basis.rows), outer.resid[near]
+        resid[basis] = 0.0
+        programme = replace(outer.programme.restrict(near, outer.dual), y=resid)
+        part, shift = Simplex(programme, basis, resid), np.zeros(len(basis))
+        has_stepped = False
+        for _ in range(most):
+            resid, on = part.resid.copy(), rows[basis]
+            level, slot, direction = self._find_exit(part)
+            yield level, on, None
+            try:
+                shift += part.step(slot, direction, slope=0.0) * direction
+            except Unbounded:
+                if radius == np.inf:
+                    yield level, on, direction
+                break
+            if not hypot(*(programme.root @ shift).tolist()) < radius:
+                break  # it may have crossed a far row, so take the step back
+            basis, resid, has_stepped = part.basis.rows.copy(), part.resid, True
+        return Move(basis, resid, has_stepped)
+
+    def _find_exit(self, part: Simplex) -> tuple[float, int, Floats]:
+        """Return the level at which a dual first meets its bound, its slot and edge."""
         programme, basis = part.programme, part.basis
         fall = basis.along_edges(self.total)  # of each dual, as tau rises by 1
         lower, upper = programme.lower[basis.rows], programme.upper[basis.rows]
@@ -132,7 +163,7 @@ class _Process(Walk):
             # A dual that rests at its bound means several optima at all these levels.
             part.bound_score_error()  # the duals have grown since the last refresh
             if found := part.preferred_level_edge(among=is_still):
-                return Exit(0.0, *found)
+                return 0.0, *found
             rise[is_still] = np.inf
         slot = int(rise.argmin())
         sign = 1.0 if fall[slot] > 0 else -1.0
@@ -141,4 +172,4 @@ class _Process(Walk):
             part.bound_score_error()
             if level + part.dual_errors()[slot] / abs(fall[slot]) >= 1:
                 level = 1.0
-        return Exit(level, slot, sign * basis.edge(slot))
+        return level, slot, sign * basis.edge(slot)

@@ -11,9 +11,11 @@ from scipy.optimize import linprog
 from qrlib import InputError, load_dataset
 from qrlib.inference.resampling import Resampler
 from qrlib.loss import check_loss
+from qrlib.models.crq import windows
 from qrlib.models.crq.batched import refit_censored
 from qrlib.models.crq.solver import CensoredProblem
 from qrlib.solvers import rq_fit
+from qrlib.solvers.refits import walk as regions
 
 TAUS = np.arange(1, 20) / 20
 
@@ -112,9 +114,46 @@ def test_resamples_stepped_together_match_those_stepped_alone(kind):
     np.testing.assert_allclose(together, alone, rtol=1e-9, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["smooth", "tied", "outliers"])
+def test_the_rows_in_view_change_no_fit(monkeypatch, kind):
+    X, y, event = simulate(9, 900, kind)
+    X[:, 1] += np.random.default_rng(0).uniform(size=900) / 9  # so that no rows merge
+    data = CensoredProblem(X, y, event)
+    counts = Resampler(900).counts(np.random.default_rng(0), 16)
+
+    def fits(near_rows):
+        for module in regions, windows:
+            monkeypatch.setattr(module, "_NEAR_ROWS", near_rows)
+            monkeypatch.setattr(module, "_NEAR_ROWS_PER_COLUMN", 0)
+        return [refit_censored(data, TAUS[:14], part) for part in (counts, counts[:2])]
+
+    # With 12 rows in view there are wider regions too; with 900, none is set aside.
+    for nested, whole in zip(fits(12), fits(900), strict=True):
+        np.testing.assert_allclose(nested, whole, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_of_barely_any_weight_do_not_end_the_path(seed):
+    X, y, event = simulate(seed, 600)
+    is_light = np.arange(600) % 2 == 0
+    weights = np.where(
+        is_light, 10 ** np.random.default_rng(0).uniform(-11, -8, 600), 1
+    )
+    data = CensoredProblem(X, y, event, weights)
+    heavy = CensoredProblem(X[~is_light], y[~is_light], event[~is_light])
+    taus = TAUS[:14] + 1e-4  # away from the levels at which a group's fit jumps
+    ours, expected = (each.params(each.follow(taus).bases) for each in (data, heavy))
+    np.testing.assert_allclose(ours[:, 1], expected[:, 1], rtol=1e-9)
+
+
+def test_resamples_of_a_single_distinct_row_give_that_row():
+    data = CensoredProblem(np.ones((5, 1)), np.full(5, 2.0), np.ones(5, dtype=bool))
+    assert (refit_censored(data, TAUS, np.ones((20, 5)))[:, 0] == 2).all()
+
+
 def test_counts_act_as_repeated_rows():
     X, y, event = simulate(4, 100)
-    counts = Resampler(100).counts(np.random.default_rng(0), 10)
+    counts = Resampler(100).counts(np.random.default_rng(0), 16)
     taus = TAUS[:12]
     results = refit_censored(CensoredProblem(X, y, event), taus, counts)
     for count, result in zip(counts, results, strict=True):
@@ -165,7 +204,7 @@ def test_without_censoring_weights_give_the_weighted_fit(spread):
 def test_counts_multiply_the_weights():
     X, y, event = simulate(7, 100)
     weights = np.random.default_rng(1).lognormal(size=100)
-    counts = Resampler(100).counts(np.random.default_rng(0), 10)
+    counts = Resampler(100).counts(np.random.default_rng(0), 16)
     results = refit_censored(CensoredProblem(X, y, event, weights), TAUS[:10], counts)
     for count, result in zip(counts, results, strict=True):
         kept = count > 0

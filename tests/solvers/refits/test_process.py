@@ -3,7 +3,14 @@ import pytest
 
 from qrlib import InputError, rq_fit
 from qrlib.solvers import solve_process
-from tests.solvers.hard_problems import assert_proved, highs, loss_of, random_problem
+from tests.solvers.hard_problems import (
+    assert_proved,
+    highs,
+    loss_of,
+    make_design,
+    make_response,
+    random_problem,
+)
 
 
 def test_the_process_of_a_constant_is_the_sorted_sample():
@@ -43,3 +50,15 @@ def test_wild_rows_do_not_stop_the_process_short_of_its_end(seed):
     assert_proved(best, X, y, 0.999, w)
     fit = params[:, breakpoints.searchsorted(0.999) - 1]
     assert fit == pytest.approx(best.params, abs=1e-6)  # wild rows cost nine digits
+
+
+@pytest.mark.parametrize("kind", ["widening", "ratings", "mostly exact"])
+def test_regions_within_regions_give_the_fits_of_rq_fit(monkeypatch, kind):
+    monkeypatch.setattr("qrlib.solvers.refits.walk._NEAR_ROWS", 20)
+    monkeypatch.setattr("qrlib.solvers.refits.walk._NEAR_ROWS_PER_COLUMN", 0)
+    rng = np.random.default_rng(0)
+    X = make_design(rng, "skewed", 900, 3)
+    y, taus = make_response(rng, kind, X), rng.uniform(size=30)
+    breakpoints, params = solve_process(X, y)
+    expected = rq_fit(X, y, taus).params
+    assert params[:, breakpoints.searchsorted(taus) - 1] == pytest.approx(expected)
