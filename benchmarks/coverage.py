@@ -125,7 +125,9 @@ def qrlib_interval(x: Floats, y: Floats, tau: float) -> Sequence[float]:
     X = np.column_stack([np.ones(len(x)), x])
     solution, sample = rq_fit(X, y, tau), Sample(X, y)
     fit = sample.quantile(tau, solution.params, solution.resid)
-    found = infer(RqEstimation(sample, [fit], ["Intercept", "x"], {}), Method("score"))
+    found = infer(
+        RqEstimation(sample, [fit], ["Intercept", "x"], {}), Method("sandwich")
+    )
     if found.withheld[1, 0]:
         return np.nan, np.nan
     return (found.estimates + found.uncertainty.margins(found.estimates, 0.95))[

@@ -17,14 +17,16 @@ from qrlib.datasets import load_dataset
 from qrlib.errors import InputError, QrlibWarning, SolverError
 from qrlib.loading import load
 from qrlib.loss import check_loss, smooth_check_loss
-from qrlib.models.anova import WaldTest, anova
+from qrlib.models.anova import AnovaTable, WaldTest, anova
 from qrlib.models.bp_test import BreuschPagan, bp_test
 from qrlib.models.crq import CrqFit, crq
 from qrlib.models.fit import LinearFit, QuantileFit
+from qrlib.models.fit.effects import MarginalEffects
 from qrlib.models.hetlm import HetlmFit, LinearPredictor, hetlm
-from qrlib.models.lasso import LassoFit
+from qrlib.models.lasso import LassoFit, PostLassoFit
 from qrlib.models.noncrossing import NoncrossingFit
 from qrlib.models.process import ProcessFit, rq_process
+from qrlib.models.process_tests import ProcessTest, process_test
 from qrlib.models.qlm import QlmFit, qlm
 from qrlib.models.rq import RqFit, rq
 from qrlib.models.rqss import RqssFit, rqss
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from qrlib.estimator import QuantileRegressor as QuantileRegressor
 
 __all__ = [
+    "AnovaTable",
     "BreuschPagan",
     "ConformalInterval",
     "CrqFit",
@@ -44,8 +47,11 @@ __all__ = [
     "LassoFit",
     "LinearFit",
     "LinearPredictor",
+    "MarginalEffects",
     "NoncrossingFit",
+    "PostLassoFit",
     "ProcessFit",
+    "ProcessTest",
     "QlmFit",
     "QrlibWarning",
     "QuantileFit",
@@ -63,6 +69,7 @@ __all__ = [
     "hetlm",
     "load",
     "load_dataset",
+    "process_test",
     "qlm",
     "quantile2",
     "rq",

@@ -19,7 +19,7 @@ class LevelIndex(pd.Index):
 
     def get_indexer(self, target: Any, *args: Any, **options: Any) -> Any:
         """Return the position of each of several levels."""
-        return super().get_indexer(pd.Index(target).map(_tidy), *args, **options)
+        return super().get_indexer([*map(_tidy, np.asarray(target))], *args, **options)
 
     def __contains__(self, key: object) -> bool:
         return super().__contains__(_tidy(key))

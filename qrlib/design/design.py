@@ -1,7 +1,9 @@
 """The rows that a model is fitted to, beside the encoder that made them."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -215,6 +217,41 @@ class Design(Rows, Storable, stored_as="design"):
                 )
             found += everything[span]
         return sorted(set(found))
+
+    def levels_of(self, variable: str) -> list[Any]:
+        """Return the values of a column of labels, with its factor's baseline first."""
+        for factor in self.encoder.factors:
+            if (
+                isinstance(factor, Categorical)
+                and factor.expression.label_column == variable
+            ):
+                base = getattr(getattr(factor, "contrasts", None), "base", None)
+                return sorted(factor.levels, key=lambda level: level != base)
+        return self.ranges[variable].values
+
+    def partners(self, variable: str) -> set[str]:
+        """Return the columns of the table that share a term with `variable`."""
+        factors, layout = self.encoder.factors, self.encoder.layout
+        products = layout.products + [[smooth.factor] for smooth in self.smooths]
+        reads = [
+            {v for k in each for v in factors[k].expression.variables}
+            for each in products
+        ]
+        return set().union(*(names for names in reads if variable in names))
+
+    def narrowed(self, columns: Sequence[int]) -> "Design":
+        """Return the design with only these `columns`."""
+        narrow = copy.copy(self)
+        narrow.encoder = replace(
+            self.encoder, layout=self.encoder.layout.narrowed(columns)
+        )
+        narrow._describe(has_rows=True)
+        narrow.X = self.X[:, columns]
+        right = [term for term in narrow.terms if term != "Intercept"] or ["1"]
+        narrow.formula = (
+            f"{self.response} ~ {' + '.join(['0'] * (not self.intercept) + right)}"
+        )
+        return narrow
 
     def take(self, rows: Indices | slice) -> Rows:
         """Return some of the rows."""

@@ -1,7 +1,8 @@
 """Multiply encoded factors out into the columns of a design matrix."""
 
+import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -74,6 +75,25 @@ class Layout(Storable, stored_as="layout"):
         ]
         self._blocks.append((slice(start, len(self.columns)), codings))
         self._filled += filled
+
+    @property
+    def products(self) -> list[list[int]]:
+        """For each block of columns, the positions of the factors multiplied in it."""
+        return [[k for k, _ in codings] for _, codings in self._blocks]
+
+    def narrowed(self, columns: Sequence[int]) -> "Layout":
+        """Return the layout of some whole terms, given their `columns` in order."""
+
+        def moved(span: slice) -> slice:
+            return slice(*np.searchsorted(columns, [span.start, span.stop]).tolist())
+
+        narrow, kept = copy.copy(self), set(columns)
+        narrow.columns = [self.columns[j] for j in columns]
+        narrow.terms = {t: moved(s) for t, s in self.terms.items() if s.start in kept}
+        narrow._blocks = [
+            (moved(s), parts) for s, parts in self._blocks if s.start in kept
+        ]
+        return narrow
 
     def fill(self, encoded: list[Any], n: int, allow_sparse: bool) -> Matrix:
         """Return the design matrix of `n` rows, sparse if that is allowed and pays."""

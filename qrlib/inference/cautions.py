@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from qrlib.errors import shorten
 from qrlib.inference.methods import Method
-from qrlib.inference.sample import Quantile, Sample, row_forms
-from qrlib.inference.uncertainty import row_norms, split_rows
-from qrlib.validation import Indices, Mask
+from qrlib.inference.sample import Quantile, Sample
+from qrlib.inference.uncertainty import row_norms
+from qrlib.validation import Floats, Indices, Mask
 
 # With this few points expected beyond a quantile, all of them fall on its near side
 # in one sample out of four to seven, so the data do not even bracket it.
@@ -20,8 +20,8 @@ THIN_TAIL = 2
 _ROUGH_TAIL = 5  # and so they are with fewer than this many in all
 # With fewer clusters than this, even the default's intervals are too short.
 _FEW_CLUSTERS = 10
-# A tie is fatal once it is this many standard deviations of the score wide.
-_WIDEST_TIE = 2
+# From this many on, rare levels may be the units of a short panel.
+_MANY_RARE = 10
 
 
 class Group(NamedTuple):
@@ -76,15 +76,26 @@ def find_groups(
 def find_gaps(sample: Sample, fit: Quantile, groups: Sequence[Group]) -> Iterator[Gap]:
     """Yield the reasons why some coefficients get no interval at this level."""
     share = min(fit.tau, 1 - fit.tau)
-    if _too_few(sample.n, share):
+    if _too_few(sample.effective_n, share):
+        rows = f"{sample.n:,}"
+        if sample.effective_n < 0.99 * sample.n:
+            rows += f" rows whose weights make them count as {sample.effective_n:.3g}"
         yield Gap(
             np.ones(sample.p, dtype=bool),
-            f"too few points lie in the tail. Among {sample.n:,}, the expected number "
-            f"beyond the quantile is {sample.n * share:.2g}. Use more data or a less "
-            "extreme tau",
+            f"too few points lie in the tail. Among {rows}, the expected number "
+            f"beyond the quantile is {sample.effective_n * share:.2g}. Use more data "
+            "or a less extreme tau",
         )
         return
     rare = [g for g in groups if _too_few(g.rows, share)]
+    if len(rare) >= max(_MANY_RARE, sample.n * share / FEWEST_IN_TAIL / 2):
+        yield Gap(
+            np.ones(sample.p, dtype=bool),
+            f"{len(rare):,} levels have too few rows for this quantile, as the units "
+            "of a short panel do, and that biases every coefficient. Merge levels, or "
+            "use a tau nearer 0.5",
+        )
+        return
     if rare:
         seen = [f"{g.name} is seen {_times(g.rows)}" for g in rare]
         yield Gap(
@@ -100,12 +111,16 @@ def find_gaps(sample: Sample, fit: Quantile, groups: Sequence[Group]) -> Iterato
         )
     if (lone := _rest_on_one_row(sample)).any():
         yield Gap(lone, "the estimate rests on a single row, such as a level seen once")
-    if (tied := _held_by_ties(sample, fit)).any():
-        yield Gap(
-            tied,
-            "the response is tied at the quantile, so the fit passes through many "
-            "points. If it is rounded or a count, add uniform noise of one step to it",
-        )
+
+
+def rare_directions(groups: Sequence[Group], taus: Sequence[float], p: int) -> Floats:
+    """Return, for each group that is too rare, the change that moves only its rows."""
+    share = min(min(tau, 1 - tau) for tau in taus)
+    rare = [group.terms for group in groups if _too_few(group.rows, share)]
+    directions = np.zeros((len(rare), p))
+    for direction, (first, *others) in zip(directions, rare, strict=True):
+        direction[first], direction[others] = 1, -1  # a baseline leaves the others be
+    return directions
 
 
 def describe_gaps(
@@ -133,7 +148,8 @@ def doubts(sample: Sample, sizes: Mapping[float, float], method: Method) -> list
     thin = [
         f"{tau:g}"
         for tau, size in sizes.items()
-        if sample.n * min(tau, 1 - tau) < max(THIN_TAIL * size, _ROUGH_TAIL) - 1e-9
+        if sample.effective_n * min(tau, 1 - tau)
+        < max(THIN_TAIL * size, _ROUGH_TAIL) - 1e-9
     ]
     if thin and method.se != "rank":  # which then reports an unbounded interval
         found.append(
@@ -147,7 +163,7 @@ def doubts(sample: Sample, sizes: Mapping[float, float], method: Method) -> list
     return found
 
 
-def _too_few(rows: int, share: float) -> bool:
+def _too_few(rows: float, share: float) -> bool:
     return rows * share <= FEWEST_IN_TAIL + 1e-9
 
 
@@ -166,24 +182,3 @@ def _rest_on_one_row(sample: Sample) -> Mask:
         return np.zeros(sample.p, dtype=bool)
     influence = sample.unit_influence
     return row_norms((lone @ influence.T).T) > 0.1
-
-
-def _held_by_ties(sample: Sample, fit: Quantile) -> Mask:
-    """Find the coefficients for which the rows tied with the fit outweigh the noise.
-
-    Such an estimate would be the same in most samples and jump in the others, so
-    no normal approximation and no resample describes it.
-    """
-    on_fit = sample.Z[fit.on_fit]
-    if on_fit.shape[0] <= sample.p:
-        return np.zeros(sample.p, dtype=bool)
-    if on_fit.shape[0] == sample.n:
-        return np.ones(sample.p, dtype=bool)
-    # A row that the fit needs in order to be determined is no tie.
-    gram = sample.gram((fit.weighted_resid == 0).astype(float))
-    gram += 1e-12 * np.diag(np.diag(gram))
-    spare = 1 - row_forms(on_fit, linalg.inv(gram))
-    tied = sparse.diags_array(spare.clip(0, 1)) @ on_fit
-    influence = sample.unit_influence.T
-    widths = sum(np.abs(b @ influence).sum(axis=0) for b in split_rows(tied, sample.p))
-    return widths > _WIDEST_TIE * np.sqrt(fit.variance)

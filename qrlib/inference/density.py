@@ -28,7 +28,7 @@ def hall_sheather(tau: float, n: int, *, inside: bool = True) -> float:
     0.0972
     """
     z = ndtri(tau)
-    shape = 1.5 * _normal_density(z) ** 2 / (2 * z**2 + 1)
+    shape = 1.5 * normal_density(z) ** 2 / (2 * z**2 + 1)
     h = float(np.cbrt(ndtri(0.975) ** 2 * shape / n))
     while inside and not h < tau < 1 - h:
         h /= 2
@@ -51,7 +51,7 @@ def kernel_density(resid: Floats, tau: float) -> Floats:
     spread = min(deviation, (upper - lower) / 1.34) or deviation or unit
     h = hall_sheather(tau, n)
     width = (ndtri(tau + h) - ndtri(tau - h)) * spread
-    return _normal_density(resid / width) / width
+    return normal_density(resid / width) / width
 
 
 def difference_density(sample: Sample, fit: Quantile) -> Floats:
@@ -110,7 +110,7 @@ def adaptive_density(sample: Sample, fit: Quantile) -> Floats:
     width = 6 * factor * np.sqrt(sample.leverage)
     for _ in range(_ADAPTIVE_ROUNDS):
         width = width.clip(max(smallest, 1e-6), largest)
-        density = _normal_density(size / width) / width
+        density = normal_density(size / width) / width
         density[fit.on_fit] /= 2  # the fit chose these rows, so they overstate it
         root = np.linalg.solve(sample.gram(density), sample.gram_root)
         variances = row_forms(sample.Z, root @ root.T)
@@ -121,6 +121,6 @@ def adaptive_density(sample: Sample, fit: Quantile) -> Floats:
     return density / unit
 
 
-def _normal_density(z: Floats) -> Floats:
+def normal_density(z: Floats) -> Floats:
     """Return the standard normal density, without overflow or slow underflow."""
     return np.exp(-0.5 * np.clip(z, -30, 30) ** 2) / np.sqrt(2 * np.pi)

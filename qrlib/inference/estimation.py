@@ -1,11 +1,13 @@
 """What inference asks of a model, and the one route from that to its intervals."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from qrlib.errors import InputError
+from qrlib.errors import InputError, shorten
 from qrlib.inference.cautions import (
     Gap,
     Group,
@@ -13,15 +15,32 @@ from qrlib.inference.cautions import (
     doubts,
     find_gaps,
     find_groups,
+    rare_directions,
 )
 from qrlib.inference.methods import Method
 from qrlib.inference.resampling import Counts, Resampler, resample
 from qrlib.inference.sample import Quantile, Sample
+from qrlib.inference.sandwich import signs
+from qrlib.inference.ties import (
+    is_mere_copy,
+    jittered,
+    rounding_steps,
+    step_widths,
+    tie_widths,
+)
+from qrlib.inference.two_way import two_way
 from qrlib.inference.uncertainty import Uncertainty
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.validation import Floats, Indices, Mask
 
 # The weight of a row that a resample left out, when the fit cannot do without it.
 TOKEN_WEIGHT = 1e-6
+# The methods that allow for ties and biases. The others keep their published form.
+_GENERAL = ("sandwich", "boot")
+# Ties on the fit, in standard deviations of the score. From the first width on, the
+# sandwich and the bootstrap allow for them; past the second, no other method works.
+_TIES_MATTER, _WIDEST_TIE = 0.7, 2
+_ROUNDING = 64 * np.finfo(float).eps
 
 
 class Estimation:
@@ -74,6 +93,24 @@ class Estimation:
         """Return `estimates` under other positive `weights`, one for each row."""
         raise NotImplementedError
 
+    def with_response(self, y: Floats) -> Self:
+        """Return the same model refitted to another response.
+
+        This serves for a linear model whose `refit` reads the response from `sample`.
+        """
+        other = copy.copy(self)
+        vars(other).pop("biases", None)  # in case it is cached
+        sample = other.sample = copy.copy(self.sample)
+        sample.y = y
+        weights = np.ones(sample.n) if sample.weights is None else sample.weights
+        coef = other.refit(weights)
+        resid = y[:, None] - sample.X @ coef
+        # Rounding must not move a point off the fit.
+        resid[np.abs(resid) <= _ROUNDING * (abs(sample.X) @ np.abs(coef))] = 0
+        levels = zip(self.fits, coef.T, resid.T, strict=True)
+        other.fits = [sample.quantile(fit.tau, b, r) for fit, b, r in levels]
+        return other
+
     def analytic(self, method: Method, skip: Mask) -> tuple[Uncertainty, list[Gap]]:
         """Apply a `method` other than the bootstrap; it may add a gap for each level.
 
@@ -83,7 +120,21 @@ class Estimation:
 
     def gaps(self, k: int, groups: Sequence[Group], method: Method) -> Iterator[Gap]:
         """Yield the reasons why some columns get no interval at level number `k`."""
-        return find_gaps(self.sample, self.fits[k], groups)
+        yield from find_gaps(self.sample, self.fits[k], groups)
+        reason = "the response is tied at the quantile, so the fit passes through "
+        if method.se in _GENERAL:
+            yield Gap(np.isinf(self.ties(k)), reason + "every point")
+        else:
+            yield Gap(self.ties(k) > _WIDEST_TIE, reason + "many points. Leave se out")
+
+    def ties(self, k: int) -> Floats:
+        """Return each column's width of the ties on the fit at level number `k`."""
+        return tie_widths(self.sample, self.fits[k])
+
+    @property
+    def biases(self) -> list[Floats]:
+        """Errors that are not due to sampling, each shaped like `estimates`."""
+        return []
 
     def size(self, k: int) -> float:
         """Return the degrees of freedom that the fit at level number `k` uses."""
@@ -119,6 +170,8 @@ class Inference:
         Why they do not, and what else makes the result doubtful.
     remarks : tuple of str
         What a reader should know, though nothing is wrong.
+    loose : ndarray, shape (r, columns)
+        For each level too rare at some `tau`, the change that moves its rows alone.
     """
 
     method: Method
@@ -127,6 +180,7 @@ class Inference:
     withheld: Mask
     problems: tuple[str, ...]
     remarks: tuple[str, ...]
+    loose: Floats
 
 
 def infer(model: Estimation, method: Method) -> Inference:
@@ -138,19 +192,28 @@ def infer(model: Estimation, method: Method) -> Inference:
             "coefficients, so the fit passes through every one."
         )
     groups = find_groups(sample, model.columns, model.terms, method.cluster)
-    gaps = [list(model.gaps(k, groups, method)) for k in range(len(taus))]
-    withheld, problems = describe_gaps(gaps, taus, model.columns)
+    smooth, widths, remarks = _without_ties(model, method)
+    biases = smooth.biases if method.se in _GENERAL else []
+    if method.se == "boot" and (smooth is not model or biases):
+        method = replace(method, interval="normal")  # percentiles show no such errors
+    gaps = [list(smooth.gaps(k, groups, method)) for k in range(len(taus))]
+    withheld, _ = describe_gaps(gaps, taus, model.columns)
 
-    remarks: list[str] = []
-    if method.se == "boot":
-        uncertainty, flagged = _bootstrap(model, method)
-        further, remarks = model.judge(flagged, method)
-    else:
-        uncertainty, further = model.analytic(method, withheld)
+    found = [_apply(smooth, each, withheld) for each in _ways_of_clustering(method)]
+    uncertainty, further, said = found[0]
+    if len(found) > 1:
+        uncertainty = two_way(*(each[0] for each in found))
+    for bias in biases:
+        uncertainty = uncertainty.with_bias(bias)
+    if smooth is not model:
+        shift = model.estimates - smooth.estimates
+        # Half of the ties' width lies on either side, beyond 1.96 standard errors.
+        widening = 1 + widths[model.owners] / 2 / 1.96
+        uncertainty = uncertainty.shifted(shift).widened(widening).with_bias(shift)
+
     if further:
-        gaps = [[*found, gap] for found, gap in zip(gaps, further, strict=True)]
-        withheld, problems = describe_gaps(gaps, taus, model.columns)
-
+        gaps = [[*known, gap] for known, gap in zip(gaps, further, strict=True)]
+    withheld, problems = describe_gaps(gaps, taus, model.columns)
     shown = np.flatnonzero(~withheld.all(axis=0)).tolist()
     problems += doubts(sample, {taus[k]: model.size(k) for k in shown}, method)
     return Inference(
@@ -159,8 +222,72 @@ def infer(model: Estimation, method: Method) -> Inference:
         uncertainty,
         withheld[model.owners],
         tuple(problems),
-        tuple(remarks),
+        (*remarks, *said),
+        rare_directions(groups, taus, sample.p),
     )
+
+
+def _without_ties(
+    model: Estimation, method: Method
+) -> tuple[Estimation, Floats, list[str]]:
+    """Return the model or, if ties matter, a jittered one; and the ties' widths.
+
+    A fit that is tied with few rows, in a response so coarse that it could be tied with
+    many, lies between the two. So the widths are a geometric mean of both.
+    """
+    sample = model.sample
+    widths = np.column_stack([model.ties(k) for k in range(len(model.fits))])
+    if not widths.any() or method.se not in _GENERAL or not np.ptp(sample.y):
+        return model, widths, []
+    steps = rounding_steps(sample.y) * ~is_mere_copy(sample)
+    most = np.column_stack([step_widths(sample, fit, steps) for fit in model.fits])
+    widths = np.cbrt(np.minimum(widths, most) * most**2)
+    widths /= [_cluster_inflation(sample, fit, method.cluster) for fit in model.fits]
+    is_tied = widths.max(axis=0) > _TIES_MATTER
+    if not is_tied.any():
+        return model, widths, []
+    smooth = model.with_response(jittered(sample, steps))
+    if method.se == "sandwich":  # it reads only residuals, so the other levels can stay
+        choices = zip(smooth.fits, model.fits, is_tied, strict=True)
+        smooth.fits = [new if tied else old for new, old, tied in choices]
+    tied = [fit.tau for fit, chosen in zip(model.fits, is_tied, strict=True) if chosen]
+    remark = (
+        f"The response is tied at tau = {shorten([f'{tau:g}' for tau in tied])}. The "
+        "intervals allow for its rounding, and may be wider than they need be."
+    )
+    return smooth, widths * is_tied, [remark]
+
+
+def _cluster_inflation(sample: Sample, fit: Quantile, cluster: Indices | None) -> float:
+    """Return about how many times noisier than by rows the score is by clusters."""
+    scores = sample.weigh(signs(fit))
+    if cluster is None or not scores.any():
+        return 1.0
+    return max(
+        1.0,
+        float(np.linalg.norm(np.bincount(cluster, scores)) / np.linalg.norm(scores)),
+    )
+
+
+def _ways_of_clustering(method: Method) -> list[Method]:
+    """Return the method itself or, for two ways, one for each and for their pairs."""
+    first, second = method.cluster, method.second_cluster
+    if first is None or second is None:
+        return [method]
+    pairs = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+    ways = first, second, pairs
+    return [replace(method, cluster=way, second_cluster=None) for way in ways]
+
+
+def _apply(
+    model: Estimation, method: Method, skip: Mask
+) -> tuple[Uncertainty, list[Gap], list[str]]:
+    """Return the distribution, any further gap for each level, and any remarks."""
+    if method.se != "boot":
+        with solver_arithmetic(model.sample.X):
+            return *model.analytic(method, skip), []
+    uncertainty, flagged = _bootstrap(model, method)
+    return uncertainty, *model.judge(flagged, method)
 
 
 def _bootstrap(model: Estimation, method: Method) -> tuple[Uncertainty, Indices]:

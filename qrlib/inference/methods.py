@@ -1,14 +1,15 @@
 """The options of ``summary``, and the method of inference that they select."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Literal, TypedDict
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from qrlib.errors import InputError, listing, nearest
-from qrlib.validation import Indices, PerRow, validate_confidence
+from qrlib.validation import Indices, PerRow, validate_confidence, validate_flag
 
 Se = Literal["sandwich", "score", "boot", "rank", "nid", "ker", "iid"]
 Interval = Literal["percentile", "normal"]
+Clusters: TypeAlias = PerRow | Sequence[PerRow]  # one set of labels, or a pair
 
 _PLAIN = ("iid", "seed", "n_jobs")  # options whose default is a value, and not None
 NAMES = {
@@ -26,7 +27,7 @@ class MethodOptions(TypedDict, total=False):
     """The options of ``summary`` but for `level`, as other calls pass them on."""
 
     se: Se | None
-    cluster: PerRow | None
+    cluster: Clusters | None
     block: int | None
     iid: bool
     interval: Interval | None
@@ -60,9 +61,11 @@ class Method:
     n_boot: int = 1000
     seed: int = 0
     n_jobs: int = 1
+    second_cluster: Indices | None = None  # for two ways; it has no fewer labels
 
     def __post_init__(self) -> None:
         validate_confidence(self.level)
+        validate_flag(self.iid, "iid")
         if self.interval not in ("percentile", "normal"):
             raise InputError(
                 f"interval must be 'percentile' or 'normal', but got {self.interval!r}."
@@ -76,6 +79,8 @@ class Method:
                 f"se={self.se!r} assumes independent rows, so it cannot take cluster. "
                 "Leave se out, or use 'boot', 'nid' or 'ker'."
             )
+        if self.second_cluster is not None and self.se == "score":
+            raise InputError("se='score' cannot cluster in two ways. Leave se out.")
         if self.cluster is not None and self.cluster.max() < 2:
             raise InputError(
                 f"cluster has only {self.cluster.max() + 1} distinct value(s), too few "
@@ -88,7 +93,8 @@ class Method:
         if self.se == "rank":
             parts.append("iid errors" if self.iid else "robust to heteroskedasticity")
         if self.cluster is not None:
-            parts.append(f"{self.cluster.max() + 1:,} clusters")
+            ways = (c for c in (self.cluster, self.second_cluster) if c is not None)
+            parts.append(" by ".join(f"{c.max() + 1:,}" for c in ways) + " clusters")
         if self.block is not None:
             parts.append(f"blocks of {self.block:,} rows")
         if self.se == "boot":
@@ -104,7 +110,7 @@ def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
     >>> given_options({"se": None, "seed": 0, "n_boot": 200})
     {'n_boot': 200}
     """
-    defaults = {field.name: field.default for field in fields(Method)}
+    defaults = {name: getattr(Method, name, None) for name in Options.__annotations__}
     for name in options.keys() - defaults.keys():
         hint = nearest(name, [*defaults]) or f" The options are {listing(defaults, 9)}."
         if name == "alpha":
@@ -133,4 +139,11 @@ def choose_method(
             f"se={se!r} does not allow for {allowing_for}. Leave se out, or choose "
             f"from {listing(offered, 9)}."
         )
-    return Method(**{**options, "se": se})
+    if "second_cluster" in options and options.get("interval") == "percentile":
+        raise InputError(
+            "Clusters in two ways give no percentiles. Leave interval out."
+        )
+    # A model's own default gives rows whose error, test and interval agree.
+    is_default = "se" not in options and offered[0] == "boot"
+    normal = {"interval": "normal"} if is_default or "second_cluster" in options else {}
+    return Method(**{**normal, **options, "se": se})

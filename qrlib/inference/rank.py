@@ -96,6 +96,10 @@ class RankInversion(Uncertainty):
     influences: Sequence[Influence] = field(repr=False)
     test_name = "rank"
 
+    def of(self, rows: Combinations | None = None) -> Uncertainty:
+        """Keep the test's own intervals for coefficients; combine by the covariance."""
+        return self if rows is None else super().of(rows)
+
     def margins(
         self, params: Floats, level: float, rows: Combinations | None = None
     ) -> Floats:

@@ -69,6 +69,12 @@ class Sample:
         """The residual degrees of freedom."""
         return self.n - self.p
 
+    @cached_property
+    def effective_n(self) -> float:
+        """Kish's number of equally weighted rows that would be as precise."""
+        weights = self.weights
+        return self.n if weights is None else weights.sum() ** 2 / (weights @ weights)
+
     def quantile(self, tau: float, params: Floats, resid: Floats) -> Quantile:
         """Return the fit at level `tau`, given residuals that are 0 on the fit."""
         weighted = np.ascontiguousarray(self.weigh(resid))
@@ -153,3 +159,31 @@ def _orthonormalise(X: Matrix, weights: Floats | None) -> tuple[Matrix, Floats]:
         return safe.X @ sparse.diags_array(scale), transform * scale
     inverse = np.linalg.inv(safe.root * np.sqrt(n))
     return (inverse.T @ safe.X.T).T, transform @ inverse
+
+
+class PenalisedSample(Sample):
+    """Rows whose columns are a basis for curves, which only a penalty pins down.
+
+    Parameters
+    ----------
+    basis : ndarray or sparse array, shape (n, p)
+        Columns of like size, which need not have full rank.
+    transform : ndarray, shape (q, p)
+        Gives the estimates from the coefficients of the basis.
+    y, weights
+        As for `Sample`, and with the weights that it keeps.
+    """
+
+    def __init__(
+        self, basis: Matrix, transform: Floats, y: Floats, weights: Floats | None
+    ) -> None:
+        self.X, self.y, self.weights, self.transform = basis, y, weights, transform
+        self.n, self.p = basis.shape
+        self.is_sparse = sparse.issparse(basis)
+        self.Z = basis if weights is None else sparse.diags_array(weights) @ basis
+
+    @cached_property
+    def gram_root(self) -> Floats:
+        """A matrix ``L`` with ``L @ L.T = Z.T @ Z``."""
+        values, vectors = np.linalg.eigh(self.gram(np.ones(self.n)))
+        return vectors * np.sqrt(values.clip(0))

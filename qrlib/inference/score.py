@@ -1,4 +1,4 @@
-"""The default method: the values that a score test does not reject.
+"""``se="score"``: the values that a score test does not reject, if the model is right.
 
 `score_test` explains the test. This module applies it to every coefficient, or to every
 row of a band, and gives the result a covariance to match.
@@ -44,6 +44,10 @@ class ScoreInversion(Uncertainty):
     statistics: Floats
     dfs: Floats
     test_name = "score"
+
+    def of(self, rows: Combinations | None = None) -> Uncertainty:
+        """Keep the test's own intervals for coefficients; combine by the covariance."""
+        return self if rows is None else super().of(rows)
 
     def margins(
         self, params: Floats, level: float, rows: Combinations | None = None

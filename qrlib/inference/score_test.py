@@ -66,7 +66,7 @@ class ScoreTest:
         if cluster is None:
             noise, self.df = np.sqrt(fit.variance * (z @ z)), float(sample.df)
         else:
-            noise, self.df = _cluster_noise(z, signs(fit), cluster)
+            noise, self.df = cluster_noise(z, signs(fit), cluster)
         self.scale = noise * length
         self.jumps = np.abs(z) / noise
         # Once every point is crossed, the score no longer depends on the response.
@@ -131,7 +131,7 @@ class ScoreTest:
         return np.concatenate([[0], middles]), np.concatenate([[0], moves])
 
 
-def _cluster_noise(z: Floats, signs: Floats, cluster: Indices) -> tuple[float, float]:
+def cluster_noise(z: Floats, signs: Floats, cluster: Indices) -> tuple[float, float]:
     """Return the score's standard deviation, and its degrees of freedom.
 
     The fit leans towards a cluster with a large share of the influence, which

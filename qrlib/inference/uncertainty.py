@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from functools import reduce
+from typing import ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import stdtr, stdtrit
 
 from qrlib.matrices import Matrix
@@ -36,6 +38,11 @@ class Uncertainty:
         The bootstrap's estimates, if it was used.
     percentile : bool
         Whether intervals are percentiles of the draws.
+    biases : tuple of ndarray, shape (p, m)
+        Errors that are not due to sampling, such as rounding or smoothing. The square
+        of each is added to the variance.
+    widening : ndarray, shape (p, m), or None
+        Factors that enlarge the errors. A combination gets the largest among its parts.
 
     Examples
     --------
@@ -49,6 +56,8 @@ class Uncertainty:
     df: float
     draws: Floats | None = None
     percentile: bool = False
+    biases: tuple[Floats, ...] = ()
+    widening: Floats | None = None
     # What the statistics are, if not estimates over their standard errors.
     test_name: ClassVar[str] = ""
 
@@ -62,11 +71,27 @@ class Uncertainty:
     def covariance(self) -> Floats:
         """Return the joint covariance, ordered by level and then by coefficient."""
         m, p, _ = self.roots.shape
-        stacked = self.roots.reshape(m * p, -1)
-        return stacked @ stacked.T * np.kron(self.correlation, np.ones((p, p)))
+        stacked = self._widened_roots().reshape(m * p, -1)
+        sampling = stacked @ stacked.T * np.kron(self.correlation, np.ones((p, p)))
+        return sum((np.outer(b.T.ravel(), b.T.ravel()) for b in self.biases), sampling)
 
-    def std_errors(self, rows: Combinations | None = None) -> Floats:
-        """Return the standard errors of the estimates, or of combinations of them."""
+    def _widened_roots(self) -> Floats:
+        return self.roots * self._factors(None).T[..., None]
+
+    def shifted(self, change: Floats) -> Self:
+        """Return the distribution of the estimates plus a constant `change`."""
+        return replace(self, draws=None if self.draws is None else self.draws + change)
+
+    def widened(self, factors: Floats) -> Self:
+        """Return this distribution with its errors enlarged by these `factors`."""
+        return replace(self, widening=factors * self._factors(None))
+
+    def with_bias(self, bias: Floats) -> Self:
+        """Return this distribution, allowing too for an error of `bias` either way."""
+        return replace(self, biases=(*self.biases, bias))
+
+    def sampling_errors(self, rows: Combinations | None, many: bool = False) -> Floats:
+        """Return `std_errors` without the biases; an approximation may serve `many`."""
         if rows is None:
             return row_norms(self.roots).T
         return np.column_stack(
@@ -78,37 +103,79 @@ class Uncertainty:
             ]
         )
 
+    def std_errors(
+        self, rows: Combinations | None = None, many: bool = False
+    ) -> Floats:
+        """Return the standard errors of the estimates, or of combinations of them."""
+        errors = self.sampling_errors(rows, many) * self._factors(rows)
+        return reduce(np.hypot, (combine(rows, bias) for bias in self.biases), errors)
+
+    def _factors(self, rows: Combinations | None) -> Floats:
+        if self.widening is None or rows is None:
+            return np.ones(()) if self.widening is None else self.widening
+        pairs = zip(rows, self.widening.T, strict=True)
+        largest = [sparse.csr_array((r != 0) * each).max(axis=1) for r, each in pairs]
+        return np.column_stack([each.toarray() for each in largest])
+
     def margins(
         self, params: Floats, level: float, rows: Combinations | None = None
     ) -> Floats:
-        """Return how far intervals reach below and above `params`, or combinations.
+        """Return how far intervals reach below and above `params`, or a band's `rows`.
 
         They end at percentiles of the draws if `percentile` is set, and otherwise a
         t multiple of the standard error away. The shape is (2, rows or p, m).
         """
         tails = np.array([1 - level, 1 + level]) / 2
         if self.draws is None or not self.percentile:
-            return stdtrit(self.df, tails)[:, None, None] * self.std_errors(rows)
+            multiples = stdtrit(self.df, tails)[:, None, None]
+            return multiples * self.std_errors(rows, many=rows is not None)
         errors = self.draws - params
         if rows is None:
             return np.quantile(errors, tails, axis=0)
         by_level = [
-            np.hstack(
-                [
-                    np.quantile(b @ each, tails, axis=1)
-                    for b in split_rows(r, len(errors))
-                ]
-            )
+            [np.quantile(b @ each, tails, axis=1) for b in split_rows(r, len(errors))]
             for r, each in zip(rows, errors.T, strict=True)
         ]
-        return np.stack(by_level, axis=-1)
+        return np.stack([np.hstack(blocks) for blocks in by_level], axis=-1)
 
-    def leading(self, count: int) -> "Uncertainty":
-        """Return the distribution of the first `count` estimates alone."""
-        if count == self.roots.shape[1]:
-            return self
-        draws = None if self.draws is None else self.draws[:, :count]
-        return replace(self, roots=self.roots[:, :count], draws=draws)
+    def of(self, rows: Combinations | None = None) -> "Uncertainty":
+        """Return the plain distribution of the estimates, or of some combinations."""
+        roots, draws = self.roots, self.draws
+        if rows is not None:
+            roots = np.stack([r @ root for r, root in zip(rows, roots, strict=True)])
+            if draws is not None:
+                pairs = zip(rows, draws.T, strict=True)
+                draws = np.array([r @ each for r, each in pairs]).T
+        sizes = row_norms(roots)
+        ratios = self.sampling_errors(rows).T / np.where(sizes > 0, sizes, 1)
+        return Uncertainty(
+            roots * ratios[..., None],
+            self.correlation,
+            self.df,
+            draws,
+            self.percentile,
+            tuple(combine(rows, bias) for bias in self.biases),
+            None if self.widening is None else self._factors(rows),
+        )
+
+    def across_levels(self, between: Floats) -> "Uncertainty":
+        """Return the distribution of ``params @ between.T``, for a plain one."""
+        values, vectors = np.linalg.eigh(self.correlation)
+        mixing = (vectors * np.sqrt(values.clip(0)))[:, values > 1e-12]
+        m, p, k = self.roots.shape
+        roots = _short_root(self.roots.reshape(m * p, k)).reshape(m, p, -1)
+        roots = np.einsum("ra,ac,ajk->rjck", between, mixing, roots, optimize=True)
+        return Uncertainty(
+            roots.reshape(len(between), p, -1),
+            np.ones((len(between),) * 2),
+            self.df,
+            None if self.draws is None else self.draws @ between.T,
+            self.percentile,
+            tuple(bias @ between.T for bias in self.biases),
+            None
+            if self.widening is None
+            else (self.widening[:, None] * (between != 0)).max(axis=2),
+        )
 
     def tests(self, params: Floats) -> tuple[Floats, Floats]:
         """Return the statistics and p-values for each coefficient being zero."""
@@ -123,12 +190,9 @@ class Uncertainty:
         is NaN if some combination of the restrictions has no variance.
         """
         departures = (between @ params.T @ within.T).ravel()
-        values, vectors = np.linalg.eigh(self.correlation)
-        mixing = (vectors * np.sqrt(values.clip(0)))[:, values > 1e-12]
-        stacked = (within @ self.roots).reshape(-1, self.roots.shape[2])
-        roots = _short_root(stacked).reshape(len(mixing), len(within), -1)
-        root = np.einsum("ra,ac,ajk->rjck", between, mixing, roots, optimize=True)
-        root = root.reshape(len(departures), -1)
+        plain = self.of([within] * params.shape[1]).across_levels(between)
+        root = plain._widened_roots().reshape(len(departures), -1)
+        root = np.column_stack([root, *(bias.T.ravel() for bias in plain.biases)])
         scale = row_norms(root)
         if len(root) > root.shape[1] or not (scale > 0).all():
             return np.nan
@@ -136,6 +200,13 @@ class Uncertainty:
         if np.abs(np.diag(triangle)).min() < 1e-13:
             return np.nan
         return float(np.sum(np.linalg.solve(triangle, departures / scale) ** 2))
+
+
+def combine(rows: Combinations | None, values: Floats) -> Floats:
+    """Return each level's `rows` times its column of `values`; None leaves them."""
+    if rows is None:
+        return values
+    return np.column_stack([r @ each for r, each in zip(rows, values.T, strict=True)])
 
 
 def uniform_multiple(draws: Floats, estimates: Floats, level: float) -> float:

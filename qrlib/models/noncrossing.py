@@ -4,14 +4,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qrlib.design import Design
+from qrlib.inference.cautions import Gap
 from qrlib.inference.estimation import Estimation
+from qrlib.inference.methods import Method
+from qrlib.inference.robust import robust_sandwich
+from qrlib.inference.uncertainty import Uncertainty
 from qrlib.matrices import Matrix
 from qrlib.models.fit import LinearFit
 from qrlib.solvers import Solution, rq_fit
 from qrlib.solvers.blocks import observations
 from qrlib.solvers.noncrossing import Ordering
 from qrlib.solvers.numerics.arithmetic import solver_arithmetic
-from qrlib.validation import Floats, validate_taus
+from qrlib.validation import Floats, Mask, validate_taus
 
 
 class NoncrossingFit(LinearFit, stored_as="noncrossing"):
@@ -29,7 +33,19 @@ class NoncrossingFit(LinearFit, stored_as="noncrossing"):
 
 
 class _JointEstimation(Estimation):
+    methods = ("sandwich", "boot")
     allows_for = "the constraints between levels"
+
+    def analytic(self, method: Method, skip: Mask) -> tuple[Uncertainty, list[Gap]]:
+        """Use the covariance of the separate fits.
+
+        If the true quantiles do not cross, the constraints bind ever more rarely as
+        the sample grows, and until then they steady the estimates.
+        """
+        sample, taus = self.sample, [fit.tau for fit in self.fits]
+        apart = rq_fit(sample.X, sample.y, taus, weights=sample.weights)
+        fits = list(map(sample.quantile, taus, apart.params.T, apart.resid.T))
+        return robust_sandwich(sample, fits, method.cluster, skip), []
 
     def refit(self, weights: Floats) -> Floats:
         taus = np.array([fit.tau for fit in self.fits])

@@ -1,19 +1,32 @@
 """The table of estimates, standard errors, tests and intervals."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from textwrap import fill
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from qrlib.errors import InputError, nearest, shorten
 from qrlib.inference.methods import Method
 from qrlib.inference.uncertainty import Uncertainty, uniform_multiple
+from qrlib.plots.coefficients import (
+    chosen_terms,
+    get_panels,
+    plot_coefficient,
+    plot_intervals,
+)
 from qrlib.storage import Storable
 from qrlib.validation import Floats, Mask
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COLUMNS = ("estimate", "std_error", "statistic", "p_value", "lower", "upper")
 _MOST_ROWS = 120
@@ -118,6 +131,39 @@ class Summary(Storable, stored_as="summary"):
         require_term(term, self.table.index.unique("term").tolist())
         return self.table.xs(term, level="term")
 
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        ax: Axes | Sequence[Axes] | None = None,
+    ) -> np.ndarray:
+        """Draw the estimates and intervals: against ``tau``, or at one level in a list.
+
+        Parameters
+        ----------
+        terms : str or sequence of str, optional
+            The rows to draw; by default all.
+        ax : Axes or sequence of Axes, optional
+            One for each term, or a single one at one level; by default a new figure's.
+
+        Returns
+        -------
+        ndarray of Axes
+        """
+        names = chosen_terms(terms, self.table.index.unique("term").tolist())
+        tables = [self.select(name).sort_index() for name in names]
+        if len(tables[0]) == 1:
+            axes = get_panels(1, ax)
+            plot_intervals(pd.concat(tables).set_axis(names), self.level, axes[0])
+            return axes
+        axes = get_panels(len(names), ax)
+        for name, table, panel in zip(names, tables, axes, strict=True):
+            first = panel is axes[0] and self.has_errors
+            plot_coefficient(
+                table, None, level=self.level, name=name, ax=panel, legend=first
+            )
+        return axes
+
     def __repr__(self) -> str:
         if not self.has_errors:
             return self._estimates_as_text()
@@ -191,6 +237,15 @@ def tabulate(
     """Return the summary of `estimates`, which have a column for each level."""
     errors = uncertainty.std_errors()
     bounds = estimates + uncertainty.margins(estimates, method.level)
+    if method.se == "rank" and uncertainty.test_name:  # it has no errors of its own
+        implied = (
+            (bounds[1] - bounds[0])
+            / 2
+            / stdtrit(uncertainty.df, (1 + method.level) / 2)
+        )
+        known = np.isfinite(implied) & (errors > 0)
+        factors = np.divide(implied, errors, out=np.ones(errors.shape), where=known)
+        uncertainty, errors = uncertainty.widened(factors), errors * factors
     values = np.stack([estimates, errors, *uncertainty.tests(estimates), *bounds])
     degenerate = ~withheld & ~((errors > 0) & (bounds[0] < bounds[1]))
     values[1:, withheld | degenerate] = np.nan
@@ -199,7 +254,9 @@ def tabulate(
 
     def naming(cells: Mask) -> str:
         found = np.argwhere(cells.T)
-        return shorten([f"{terms[j]} at tau = {levels[k]:g}" for k, j in found], 3)
+        return shorten(
+            [f"{terms[j]} at tau = {_level(levels[k])}" for k, j in found], 3
+        )
 
     notes = list(notes)
     if degenerate.any():
@@ -268,6 +325,17 @@ def format_p_value(value: float) -> str:
     return "<0.001" if value < 0.001 else _number(value, ".3f")
 
 
+def p_value_in_words(value: float) -> str:
+    """Return a p-value as it is written in a sentence.
+
+    Examples
+    --------
+    >>> p_value_in_words(0.04321), p_value_in_words(1e-300)
+    ('p = 0.043', 'p < 0.001')
+    """
+    return "p < 0.001" if value < 0.001 else f"p = {format_p_value(value)}"
+
+
 def _number(value: float, style: str = ".5g") -> str:
     if np.isfinite(value):
         return format(value + 0.0, style)
@@ -275,9 +343,11 @@ def _number(value: float, style: str = ".5g") -> str:
 
 
 def _short_levels(table: pd.DataFrame) -> pd.DataFrame:
-    return table.rename(
-        index=lambda tau: tau if isinstance(tau, str) else f"{tau:g}", level="tau"
-    )
+    return table.rename(index=_level, level="tau")
+
+
+def _level(tau: float | str) -> str:
+    return tau if isinstance(tau, str) else f"{tau:g}"
 
 
 def _html(cells: pd.DataFrame) -> str:

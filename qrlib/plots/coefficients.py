@@ -106,3 +106,16 @@ def plot_coefficient(
     if legend:
         ax.legend(fontsize="small")
     return ax
+
+
+def plot_intervals(table: pd.DataFrame, level: float, ax: Axes) -> None:
+    """Draw each row's ``estimate`` as a dot, on a line from ``lower`` to ``upper``."""
+    places, colour = -np.arange(len(table)), tau_colour(0.5)
+    label = "Estimate"
+    if "lower" in table:
+        ax.hlines(places, table["lower"], table["upper"], color=colour)
+        label += f" and {100 * level:g}% interval"
+    ax.plot(table["estimate"], places, "o", color=colour)
+    ax.axvline(0, color="0.6", lw=0.8, zorder=0)
+    ax.set_yticks(places, [as_text(name) for name in table.index])
+    ax.set(xlabel=label, ylabel="Term", ylim=(places[-1] - 0.6, 0.6))

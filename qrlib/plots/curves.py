@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from qrlib.validation import Floats, validate_tau
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 # Blue to orange is the axis that colour-blind readers keep. The middle is dark,
@@ -111,3 +112,17 @@ def plot_points(ax: Axes, x: ArrayLike, y: ArrayLike) -> None:
         linewidths=0,
         rasterized=crowd > 5000,
     )
+
+
+def plot_bands(x: ArrayLike, table: pd.DataFrame, **options: Any) -> Axes:
+    """Draw each level's curve inside its band.
+
+    `table` has a row for each `x`, and under each of ``estimate``, ``lower`` and
+    ``upper`` a column for each level. The `options` are those of `plot_curves`.
+    """
+    taus = table["estimate"].columns
+    ax = plot_curves(x, table["estimate"].to_numpy(), taus, **options)
+    for tau in taus:
+        ends = table["lower"][tau], table["upper"][tau]
+        ax.fill_between(x, *ends, color=tau_colour(tau), alpha=0.2, lw=0)
+    return ax

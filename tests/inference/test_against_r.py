@@ -63,7 +63,7 @@ def test_rank_intervals_match(case, iid):
 
 
 def test_equal_slopes_test_matches(case):
-    test, expected = qr.anova(case["fit"]()), case["equal_slopes"]
+    test, expected = qr.anova(case["fit"](), se="nid"), case["equal_slopes"]
     assert (test.df_num, test.df_denom) == (expected["ndf"], expected["ddf"])
     assert test.statistic == pytest.approx(expected["Tn"], rel=RTOL)
     assert test.pvalue == pytest.approx(expected["pvalue"], rel=1e-3, abs=1e-14)
@@ -71,7 +71,9 @@ def test_equal_slopes_test_matches(case):
 
 def test_nested_models_test_matches(case):
     for tau, expected in zip(case["taus"], stored(case, "nested"), strict=True):
-        test = qr.anova(case["fit"](case["smaller"], tau), case["fit"](tau=tau))
+        test = qr.anova(
+            case["fit"](case["smaller"], tau), case["fit"](tau=tau), se="nid"
+        )
         assert (test.df_num, test.df_denom) == (expected["ndf"], expected["ddf"])
         assert test.statistic == pytest.approx(expected["Tn"], rel=RTOL)
         assert test.pvalue == pytest.approx(expected["pvalue"], rel=1e-3, abs=1e-14)

@@ -14,7 +14,7 @@ from qrlib.inference.sample import Sample
 from qrlib.inference.score import invert_score
 from qrlib.models.rq.inference import RqEstimation
 
-METHODS = ["score", "boot", "rank", "nid", "ker", "iid"]
+METHODS = ["sandwich", "score", "boot", "rank", "nid", "ker", "iid"]
 
 
 def widening(n=300, seed=0):
@@ -37,7 +37,7 @@ def covers(X, y, tau, cluster=None):
     return lower <= 0 <= upper
 
 
-def test_default_covers_with_a_skewed_covariate_and_widening_errors():
+def test_score_covers_with_a_skewed_covariate_and_widening_errors():
     rng, hits = np.random.default_rng(1), []
     for _ in range(500):
         x = rng.lognormal(size=200)
@@ -58,7 +58,7 @@ def test_cluster_intervals_cover_where_plain_ones_fail():
     assert 0.905 <= clustered <= 0.995  # three standard errors around 0.95
 
 
-@pytest.mark.parametrize("se", ["score", "boot", "nid", "ker", "iid"])
+@pytest.mark.parametrize("se", ["sandwich", "score", "boot", "nid", "ker", "iid"])
 def test_standard_errors_approach_the_theory(se):
     rng = np.random.default_rng(3)
     data = pd.DataFrame({"x": rng.normal(size=20_000), "y": rng.normal(size=20_000)})
@@ -67,7 +67,7 @@ def test_standard_errors_approach_the_theory(se):
     assert_allclose(found, theory, rtol=0.2)  # the estimates' own noise is about 7%
 
 
-@pytest.mark.parametrize("se", ["score", "boot", "nid", "ker"])
+@pytest.mark.parametrize("se", ["sandwich", "score", "boot", "nid", "ker"])
 def test_copies_of_rows_in_one_cluster_add_no_precision(se):
     data = widening(1000)
     copies = pd.concat([data] * 4)
@@ -90,7 +90,9 @@ def test_results_rescale_with_the_units(se, y_unit, x_unit):
     assert_allclose(found, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("se", ["boot", "rank", "nid", "ker", "iid", "score"])
+@pytest.mark.parametrize(
+    "se", ["boot", "rank", "nid", "ker", "iid", "score", "sandwich"]
+)
 def test_a_timestamp_gives_the_interval_of_its_offset_from_the_start(se):
     data, columns = widening(), ["lower", "upper", "p_value"]
     found = table("y ~ x + z", data.assign(x=data.x + 1.7e12), se)
@@ -99,7 +101,7 @@ def test_a_timestamp_gives_the_interval_of_its_offset_from_the_start(se):
     )
 
 
-@pytest.mark.parametrize("se", ["score", "boot", "nid", "ker"])
+@pytest.mark.parametrize("se", ["sandwich", "score", "boot", "nid", "ker"])
 def test_raw_and_orthogonal_polynomials_give_the_same_band(se):
     data = widening().eval("x = x + 1000")
     raw = "y ~ " + " + ".join(f"I(x**{k})" for k in range(1, 6))
@@ -118,7 +120,7 @@ def test_only_the_ratios_of_positive_weights_matter(se):
     assert_allclose(found, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("se", ["score", "boot", "nid", "ker", "iid"])
+@pytest.mark.parametrize("se", ["sandwich", "score", "boot", "nid", "ker", "iid"])
 def test_sparse_and_dense_designs_agree(se):
     data = widening(400)
     X = np.column_stack([np.ones(400), data.x, np.eye(8)[np.arange(400) % 8][:, 1:]])
@@ -140,9 +142,9 @@ def test_joint_covariance_of_sample_quantiles_is_the_brownian_bridge():
 
 
 @pytest.mark.parametrize("tau", [0.2, 0.5])
-def test_default_interval_for_a_quantile_is_the_sign_tests(tau):
+def test_the_score_interval_for_a_quantile_is_the_sign_tests(tau):
     y = np.sort(np.random.default_rng(5).lognormal(size=401))
-    bounds = qr.rq("y ~ 1", {"y": y}, tau).conf_int().to_numpy().ravel()
+    bounds = qr.rq("y ~ 1", {"y": y}, tau).conf_int(se="score").to_numpy().ravel()
     exact = stats.binom.ppf([0.025, 0.975], 401, tau)
     assert np.abs(y.searchsorted(bounds) - exact).max() <= 2  # order statistics
 
@@ -200,4 +202,4 @@ def test_work_past_a_limit_is_refused(monkeypatch):
     with pytest.raises(qr.InputError, match="too long"):
         fit.summary("rank")
     with pytest.raises(qr.InputError, match="at most 10 rows"):
-        fit.confidence_band()
+        fit.confidence_band(se="score")

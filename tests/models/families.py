@@ -32,6 +32,10 @@ FAMILIES = {
         _model(qr.rq, LINEAR, lasso=3, unpenalised="g", noncrossing=True),
         has_errors=False,
     ),
+    "post_lasso": Family(
+        lambda data, **weights: qr.rq(LINEAR, data, TAUS, lasso=9, **weights).refit(),
+        has_errors=False,
+    ),
     "rqss": Family(_model(qr.rqss, SMOOTH)),
     "rqss_noncrossing": Family(_model(qr.rqss, SMOOTH, noncrossing=True)),
     "crq": Family(_model(qr.crq, LINEAR, event="seen")),

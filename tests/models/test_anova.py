@@ -60,11 +60,11 @@ def test_nested_models_are_tested_at_all_their_levels_at_once():
         (lambda: [fit("1", [0.2, 0.8])], "at least one slope"),
         (lambda: [fit(), fit("z + I(z**2)")], "not nested"),
         (lambda: [fit(), fit()], "not nested"),
-        (lambda: [fit(), fit(tau=0.9)], "different levels"),
+        (lambda: [fit(), fit("z", tau=0.9)], "different levels"),
         (lambda: [fit(), fit("income + z", data=ENGEL[1:])], "share their rows"),
         (lambda: [fit(), fit("income + z", weights="income")], "share their rows"),
-        (lambda: [fit("income + z"), censored()], "both come from rq"),
-        (lambda: [ENGEL], "needs fits from rq"),
+        (lambda: [fit("income + z"), censored()], "of one kind"),
+        (lambda: [ENGEL], "needs fits"),
     ],
 )
 def test_comparisons_that_mean_nothing_are_refused(fits, message):

@@ -112,7 +112,8 @@ def test_a_fit_has_inference_or_says_why_not(family, fit):
         return
     summary = fit.summary(**BOOT)
     assert (summary.table["lower"] < summary.table["upper"]).all()
-    assert_allclose(np.diag(fit.cov_params(**BOOT)), summary.draws.var())
+    assert_allclose(np.diag(fit.cov_params(**BOOT)), summary.table["std_error"] ** 2)
+    assert (summary.draws.std() < summary.table["std_error"] * (1 + 1e-9)).all()
     assert_frame_equal(fit.conf_int(**BOOT), summary.table[["lower", "upper"]])
     band = fit.confidence_band(NEW, interval="normal", n_boot=12)
     assert_frame_equal(band["estimate"], fit.predict(NEW))

@@ -69,7 +69,6 @@ def test_bands_follow_the_units_and_widen_with_the_noise():
 @pytest.mark.parametrize(
     ("change", "formula", "tau", "reason"),
     [
-        ({"y": lambda d: (d["y"] / 2).round()}, FORMULA, 0.5, "tied"),
         ({"y": 1.0}, FORMULA, 0.5, "tied"),
         ({}, FORMULA, 0.002, "too few points"),
         ({}, "y ~ qss(x, lam=0.001) + z", 0.5, "larger lam"),

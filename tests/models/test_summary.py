@@ -46,7 +46,7 @@ def test_the_table_keeps_the_order_of_the_levels(fit):
 
 def test_text_and_html_name_the_method_and_level(fit, boot):
     for summary, words in (
-        (fit.summary(), ["95%", "score"]),
+        (fit.summary(), ["95%", "sandwich"]),
         (boot, ["90%", "bootstrap"]),
     ):
         for page in (str(summary), summary._repr_html_()):

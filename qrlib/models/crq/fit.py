@@ -79,6 +79,7 @@ class CrqFit(LinearFit, stored_as="crq"):
     def _estimation(self) -> CensoredEstimation:
         estimation = CensoredEstimation(*self._linear_parts())
         estimation.problem = self._problem
+        estimation.event = self.event[self.design.counted]
         return estimation
 
     def _least_squares(self) -> None:

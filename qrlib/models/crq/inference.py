@@ -6,25 +6,36 @@ from qrlib.inference.cautions import Gap
 from qrlib.inference.estimation import Estimation
 from qrlib.inference.methods import Method
 from qrlib.inference.resampling import Counts
+from qrlib.matrices import to_dense
 from qrlib.models.crq.batched import refit_censored
 from qrlib.models.crq.solver import CensoredProblem
-from qrlib.validation import Floats, Indices
+from qrlib.validation import Floats, Indices, Mask
 
 _CHUNK_COUNTS = 2**18
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 16, 250
 
 
 class CensoredEstimation(Estimation):
-    """Resamples the rows of `problem`, which must be set after construction."""
+    """Resamples the rows of `problem`. That and `event` are set after construction."""
 
     allows_for = "censoring"
     problem: CensoredProblem
+    event: Mask
 
     @property
     def chunk(self) -> int:
         """The number of resamples to follow at once."""
         size = _CHUNK_COUNTS // self.sample.n
         return max(_SMALLEST_CHUNK, min(_LARGEST_CHUNK, size))
+
+    def refit(self, weights: Floats) -> Floats:
+        """Solve the sample anew, and resample that problem from now on."""
+        sample, taus = self.sample, np.array([fit.tau for fit in self.fits])
+        self.problem = CensoredProblem(
+            to_dense(sample.X), sample.y, self.event, weights
+        )
+        bases = self.problem.follow(np.sort(taus)).bases
+        return self.problem.params(bases[taus.argsort().argsort()]).T
 
     def refit_all(self, counts: Counts) -> Floats:
         """Refit the resamples, and flag the levels that each leaves unidentified."""

@@ -4,6 +4,8 @@
 `base`          `QuantileFit`: what a family supplies, and what it gets
 `linear`        `LinearFit`: quantiles that are linear in the design
 `intervals`     ``summary``, ``conf_int``, ``cov_params`` and the bands
+`questions`     ``contrast`` and ``difference``
+`effects`       ``marginal_effects``
 `distribution`  ``crossings``, ``cdf`` and ``density``
 `drawing`       ``plot`` and ``plot_coefficients``
 ==============  ===========================================================

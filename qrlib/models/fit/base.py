@@ -21,7 +21,7 @@ from qrlib.inference.methods import Options
 from qrlib.inference.uncertainty import Combinations
 from qrlib.levels import level_index
 from qrlib.loss import check_loss
-from qrlib.models.fit import distribution, drawing, intervals
+from qrlib.models.fit import distribution, drawing, effects, intervals, questions
 from qrlib.models.summary import Summary, format_table
 from qrlib.validation import Floats, Indices, validate_flag, validate_taus
 
@@ -60,6 +60,7 @@ class QuantileFit(storage.Storable):
     _saved: intervals.Saved | None = None
     _exact_resid: Floats | None = None
     _is_censored = False
+    _is_additive = True  # whether each quantile is a sum of the terms' own parts
     _same_at_every_level = (
         False  # whether the coefficients are, so one level shows them
     )
@@ -109,6 +110,10 @@ class QuantileFit(storage.Storable):
         """The name of each row of `coef`."""
         return self.design.columns
 
+    def _rows_of(self, terms: str | Sequence[str]) -> list[int]:
+        """Return the rows of `coef` that belong to some terms of the formula."""
+        return self.design.positions(terms)
+
     def _at(self, tau: ArrayLike) -> QuantileFit:
         """Return the quantiles at these levels, as a fit."""
         return _Chosen(self, tau)
@@ -144,6 +149,9 @@ class QuantileFit(storage.Storable):
     conf_int = intervals.conf_int
     cov_params = intervals.cov_params
     confidence_band = intervals.confidence_band
+    contrast = questions.contrast
+    difference = questions.difference
+    marginal_effects = effects.marginal_effects
     crossings = distribution.crossings
     cdf = distribution.cdf
     density = distribution.density
@@ -196,6 +204,26 @@ class QuantileFit(storage.Storable):
     def params(self) -> Labelled:
         """The coefficients, a row for each term."""
         return self._by_level(self.coef, pd.Index(self._names, name="term"))
+
+    @property
+    def bse(self) -> Labelled:
+        """The standard errors of the default `summary`, shaped like `params`."""
+        return self._like_params("std_error")
+
+    @property
+    def tvalues(self) -> Labelled:
+        """The statistics of the default `summary`, shaped like `params`."""
+        return self._like_params("statistic")
+
+    @property
+    def pvalues(self) -> Labelled:
+        """The p-values of the default `summary`, shaped like `params`."""
+        return self._like_params("p_value")
+
+    def _like_params(self, column: str) -> Labelled:
+        values, shaped = intervals.with_errors(self, {}).table[column], self.params
+        shaped[:] = values.to_numpy().reshape(shaped.T.shape).T
+        return shaped
 
     @property
     def fittedvalues(self) -> Labelled:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import pandas as pd
 
-from qrlib.design import Table, warn
+from qrlib.design import Design, Table, warn
 from qrlib.errors import InputError, listing
 from qrlib.inference.estimation import Inference, infer
 from qrlib.inference.methods import (
+    Clusters,
     Interval,
     MethodOptions,
     Options,
@@ -23,7 +24,7 @@ from qrlib.inference.methods import (
 from qrlib.inference.uncertainty import Combinations
 from qrlib.models.summary import Summary, estimates_alone, tabulate
 from qrlib.storage import Storable
-from qrlib.validation import Mask, PerRow
+from qrlib.validation import Indices, Mask
 
 if TYPE_CHECKING:
     from qrlib.models.fit.base import QuantileFit
@@ -34,7 +35,7 @@ def summary(
     se: Se | None = None,
     *,
     level: float | None = None,
-    cluster: PerRow | None = None,
+    cluster: Clusters | None = None,
     block: int | None = None,
     iid: bool = False,
     interval: Interval | None = None,
@@ -56,7 +57,8 @@ def summary(
     level : float, optional
         The confidence level; 0.95 by default.
     cluster : str or array_like, optional
-        A column, or a label for each row. Rows of one cluster may be dependent.
+        A column, or a label for each row. Rows of one cluster may be dependent. A
+        pair, such as ``["firm", "year"]``, clusters in two ways.
     block : int, optional
         For a time series, bootstrap blocks of this many consecutive rows.
     iid : bool
@@ -175,9 +177,26 @@ def compute(fit: QuantileFit, options: Mapping[str, Any]) -> Inference | None:
     if model is None:
         return None
     if "cluster" in options:
-        labels = fit.design.column(options["cluster"], "cluster")[fit.design.counted]
-        options = {**options, "cluster": pd.factorize(labels)[0]}
+        ways = _cluster_codes(fit.design, options["cluster"])
+        options = {
+            **options,
+            **dict(zip(["cluster", "second_cluster"], ways, strict=False)),
+        }
     return infer(model, choose_method(options, model.methods, model.allows_for))
+
+
+def _cluster_codes(design: Design, cluster: Any) -> list[Indices]:
+    """Return each way of clustering as codes from 0, that with the fewest first."""
+    ways = [cluster]
+    if isinstance(cluster, pd.DataFrame):
+        ways = [column for _, column in cluster.items()]
+    elif isinstance(cluster, list | tuple) and len(cluster) < design.nobs:
+        is_several = all(isinstance(c, str) or np.ndim(c) == 1 for c in cluster)
+        ways = list(cluster) if is_several and len(cluster) <= 5 else ways
+    if len(ways) not in (1, 2):
+        raise InputError(f"cluster takes one or two sets of labels, not {len(ways)}.")
+    labels = (design.column(way, "cluster")[design.counted] for way in ways)
+    return sorted((pd.factorize(each)[0] for each in labels), key=np.max)
 
 
 def inference(fit: QuantileFit, options: Mapping[str, Any]) -> Inference:
@@ -209,12 +228,13 @@ def summarise(fit: QuantileFit, options: Mapping[str, Any]) -> Summary:
                 f"This fit's summary takes no {listing(options)}. {fit._no_inference}"
             )
         return _estimates_alone(fit, fit._no_inference)
-    count = len(fit.coef)
+    count, total = len(fit.coef), len(found.estimates)
+    reported = [np.eye(count, total)] * len(fit.taus) if count < total else None
     return tabulate(
         fit.coef,
         fit._names,
         fit._levels,
-        found.uncertainty.leading(count),
+        found.uncertainty.of(reported),
         found.method,
         title=title(fit),
         withheld=found.withheld[:count],

@@ -87,6 +87,7 @@ class HetlmFit(QuantileFit, stored_as="hetlm"):
     _title = "Heteroskedastic normal model"
     _stored = ("mean", "variance", "n_iter", "converged")
     _same_at_every_level = True
+    _is_additive = False
 
     def __init__(
         self, design: Design, basis: Orthonormal, rounds: Rounds, correct_bias: bool
@@ -130,6 +131,10 @@ class HetlmFit(QuantileFit, stored_as="hetlm"):
         parts = "mean", "log variance"
         return [f"{part}: {name}" for part in parts for name in self.design.columns]
 
+    def _rows_of(self, terms: str | Sequence[str]) -> list[int]:
+        columns = self.design.positions(terms)
+        return columns + [j + len(self.design.columns) for j in columns]
+
     def _offsets(self, rows: Rows) -> Floats:
         """Return how far each quantile lies from the mean."""
         return np.exp(self.variance._values(rows) / 2) * ndtri(self.taus)
@@ -167,6 +172,9 @@ class _NormalEstimation(Estimation):
         )
         self.owners = np.tile(self.owners, 2)
         self.basis, self.correct_bias = Orthonormal(sample.X), fit._correct_bias
+
+    def ties(self, k: int) -> Floats:
+        return np.zeros(self.sample.p)  # a mean does not stick to tied values
 
     def refit(self, weights: Floats) -> Floats:
         y = self.sample.y

@@ -17,10 +17,11 @@ _EXACT = 1e-14  # and a fit is exact if all are this share of the response's ran
 
 # A residual near zero has a logarithm that swings wildly with the mean, and can keep
 # the rounds from settling. So after some rounds the steps are damped, and a residual
-# counts as no smaller than a share of its standard deviation, which slowly grows.
+# counts as no smaller than a share of its standard deviation, which doubles when stuck.
 _FULL_STEPS = 20
-_DAMPED_STEP = 0.3
-_FLOOR_A_ROUND = 0.002
+_DAMPED_STEP = 0.5
+_FIRST_FLOOR = 0.01
+_PATIENCE = 10  # rounds, over which the moves must shrink
 
 
 class Rounds(NamedTuple):
@@ -45,9 +46,12 @@ def fit_in_turn(Q: Floats, y: Floats, weights: Floats, correct_bias: bool) -> Ro
     roots = np.sqrt(weights[usable])
     regress = np.linalg.pinv(Q[usable] * roots[:, None]) * roots
     sd, converged, n_iter = np.zeros(len(y)), False, 0
+    floor, moves = 0.0, list[float]()
     while not converged and n_iter < MAX_ROUNDS:
         n_iter += 1
-        floor = _FLOOR_A_ROUND * max(n_iter - _FULL_STEPS, 0)
+        if n_iter > _FULL_STEPS and n_iter % _PATIENCE == 1:
+            is_stuck = max(moves[-_PATIENCE // 2 :]) > max(moves[-_PATIENCE:]) * 0.7
+            floor = min(max(2 * floor, _FIRST_FLOOR), 1.0) if is_stuck else floor
         size = np.maximum(np.abs(resid), np.maximum(rounding, floor * sd))
         logs = 2 * np.log(np.maximum(size[usable], _ZERO * spread / 100))
         # The floor raises the mean of a normal error's log square by about this much.
@@ -57,7 +61,8 @@ def fit_in_turn(Q: Floats, y: Floats, weights: Floats, correct_bias: bool) -> Ro
         change = Q @ weighted_solve(Q, resid, weights * (spread / sd) ** 2)
         # Means near 0, or far from it, are measured against the residuals instead.
         scale = np.clip(np.abs(y - resid), spread / 100, spread * 100)
-        converged = bool(np.mean(weights * np.abs(change) / scale) <= _SETTLED)
+        moves.append(float(np.mean(weights * np.abs(change) / scale)))
+        converged = moves[-1] <= _SETTLED
         resid = resid - change * (1 if n_iter <= _FULL_STEPS else _DAMPED_STEP)
     return Rounds(resid, gamma, n_iter, converged, int(np.sum(~usable)))
 

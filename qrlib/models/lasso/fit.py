@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,11 @@ from numpy.typing import ArrayLike
 
 from qrlib.design import Design
 from qrlib.errors import InputError
+from qrlib.inference.methods import Options
 from qrlib.models.fit import LinearFit
 from qrlib.models.fit.base import PerLevel
+from qrlib.models.lasso import after
+from qrlib.models.lasso.after import PostLassoFit
 from qrlib.models.lasso.plots import mark_penalty, plot_held_out_loss, plot_lasso_path
 from qrlib.models.lasso.selection import (
     Validation,
@@ -22,6 +25,7 @@ from qrlib.models.lasso.selection import (
     usual_penalties,
 )
 from qrlib.models.lasso.solver import Lasso
+from qrlib.models.summary import Summary
 from qrlib.plots.curves import as_text
 from qrlib.selection.folds import given_folds
 from qrlib.solvers.numerics.conditioning import condition
@@ -80,8 +84,8 @@ class LassoFit(LinearFit, stored_as="lasso"):
     _title = "Lasso quantile regression"
     _no_inference = (
         "The lasso chose these terms from the same data and shrank them, so the usual "
-        "standard errors and p-values would mislead. To test the chosen terms, fit "
-        "them with rq on rows that took no part in the choice."
+        "standard errors and p-values would mislead. For one term's interval, use "
+        "double_selection()."
     )
     _stored = ("_lam", "_scale", "_kept", "_n_folds", "_validations")
     _lam: Floats
@@ -106,6 +110,54 @@ class LassoFit(LinearFit, stored_as="lasso"):
         """The penalised columns that are not 0, at one level or more."""
         chosen = self.coef.any(axis=1) & (self._scale > 0)
         return [self.design.columns[j] for j in np.flatnonzero(chosen)]
+
+    def refit(self) -> PostLassoFit:
+        """Return the plain fit of the chosen terms, which undoes their shrinkage.
+
+        A term counts as chosen if any of its columns is, at any level.
+
+        Returns
+        -------
+        PostLassoFit
+            It has no standard errors, since the same data chose its terms.
+
+        Examples
+        --------
+        >>> import qrlib as qr
+        >>> fit = qr.rq("growth ~ .", qr.load_dataset("barro"), lasso=20)
+        >>> fit.refit().params.index.tolist() == ["Intercept", *fit.selected]
+        True
+        """
+        chosen = self.coef.any(axis=1) | self._problem().free
+        return after.refit(self.design, self.tau, chosen)
+
+    def double_selection(self, treatment: str, **options: Unpack[Options]) -> Summary:
+        """Return a valid test and interval for one term, among many possible controls.
+
+        The controls are those that predict the response or the treatment, and any that
+        were `unpenalised`. Both choices use the penalties that the theory calls for,
+        and not this fit's. The interval holds if few of the controls matter.
+
+        Parameters
+        ----------
+        treatment : str
+            A term of the formula.
+        **options
+            Those of `summary`.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import qrlib as qr
+        >>> fit = qr.rq("growth ~ .", qr.load_dataset("barro"), lasso=5)
+        >>> bool(fit.double_selection("log_gdp").table["upper"].item() < 0)
+        True
+        """
+        design, kept = self.design, self._kept
+        return after.double_selection(design, self.tau, treatment, kept, options)
 
     def _shown(self) -> Sequence[str]:
         used = np.flatnonzero(self.coef.any(axis=1)).tolist() or [0]

@@ -1,20 +1,24 @@
 """Every method of inference for the plain linear fit."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
+from qrlib.errors import InputError
 from qrlib.inference import density
 from qrlib.inference.cautions import Gap
 from qrlib.inference.estimation import TOKEN_WEIGHT, Estimation
 from qrlib.inference.methods import Method
 from qrlib.inference.rank import RankInversion, require_affordable
 from qrlib.inference.resampling import Counts
+from qrlib.inference.robust import robust_sandwich
 from qrlib.inference.sample import Quantile, Sample
 from qrlib.inference.sandwich import Influence, sandwich
 from qrlib.inference.score import invert_score
 from qrlib.inference.uncertainty import Uncertainty
-from qrlib.solvers import solve_reweighted
+from qrlib.quantiles import weighted_median
+from qrlib.solvers import rq_fit, solve_reweighted
 from qrlib.validation import Floats, Indices, Mask
 
 _DENSITIES: dict[str, Callable[[Sample, Quantile], Floats]] = {
@@ -22,6 +26,15 @@ _DENSITIES: dict[str, Callable[[Sample, Quantile], Floats]] = {
     "ker": lambda s, fit: density.kernel_density(fit.weighted_resid, fit.tau),
     "iid": density.common_density,
 }
+# A method is refused if the weights leave less than this share of the rows effective,
+# and the heavy rows' weighted residuals are this many times the usual size.
+_WEIGHT_LIMITS = {
+    "iid": (0.85, 1.2),
+    "ker": (0.3, 3),
+    "nid": (0.2, 3),
+    "score": (0.2, 3),
+}
+_MANY_COEFFICIENTS, _NOTICEABLE = 20, 0.005  # in number, and as a share of the rows
 # Wide fits are slow, so they come in small chunks that keep the progress bar moving.
 _CHUNK_WORK = 10**10
 _LARGEST_CHUNK = 500
@@ -30,16 +43,46 @@ _LARGEST_CHUNK = 500
 class RqEstimation(Estimation):
     """The sampling distribution of the minimiser of a plain check loss."""
 
-    methods = ("score", "boot", "rank", "nid", "ker", "iid")
+    methods = ("sandwich", "score", "boot", "rank", "nid", "ker", "iid")
 
     @property
     def chunk(self) -> int:
         """The number of resamples to refit at once."""
         return min(_LARGEST_CHUNK, _CHUNK_WORK // (self.sample.n * self.sample.p**2))
 
+    @cached_property
+    def biases(self) -> list[Floats]:
+        """With many coefficients, how far they may be drawn towards the median's.
+
+        The fit passes through `p` points, which moves its level by about
+        ``(1/2 - tau) p / n``. A refit shows what that does to each coefficient.
+        """
+        sample, taus = self.sample, np.array([fit.tau for fit in self.fits])
+        step = min(sample.p / sample.effective_n, 0.25)
+        if sample.p < _MANY_COEFFICIENTS or step < _NOTICEABLE or (taus == 0.5).all():
+            return []
+        moved = [
+            rq_fit(
+                sample.X,
+                sample.y,
+                tau + step * np.sign(0.5 - tau),
+                weights=sample.weights,
+            ).params
+            for tau in taus
+        ]
+        return [(np.column_stack(moved) - self.estimates) * (0.5 - taus)]
+
+    def refit(self, weights: Floats) -> Floats:
+        """Return the exact fit at every level."""
+        taus = [fit.tau for fit in self.fits]
+        return rq_fit(self.sample.X, self.sample.y, taus, weights=weights).params
+
     def analytic(self, method: Method, skip: Mask) -> tuple[Uncertainty, list[Gap]]:
         """Invert a test, or build a sandwich from an estimate of the density."""
         sample, fits = self.sample, self.fits
+        if method.se == "sandwich":
+            return robust_sandwich(sample, fits, method.cluster, skip), []
+        _require_suitable_weights(sample, fits[0], method.se)
         if method.se == "score":
             return invert_score(sample, fits, method.level, method.cluster, skip), []
         if method.se == "rank":
@@ -54,15 +97,15 @@ class RqEstimation(Estimation):
         return sandwich(sample, fits, influences, method.cluster), gaps
 
     def _ranked(self, method: Method, skip: Mask) -> Uncertainty:
-        """Return rank intervals and tests, with the score method's covariance."""
+        """Return rank intervals and tests, with the default method's correlations."""
         sample, fits = self.sample, self.fits
         require_affordable(sample)
-        score = invert_score(sample, fits, method.level, skip=skip)
+        default = robust_sandwich(sample, fits, None, skip)
         estimate = _equal if method.iid else _positive_differences
         return RankInversion(
-            score.roots,
-            score.correlation,
-            score.df,
+            default.roots,
+            default.correlation,
+            default.df,
             sample=sample,
             fits=fits,
             influences=[Influence(sample, estimate(sample, fit)) for fit in fits],
@@ -96,6 +139,30 @@ class RqEstimation(Estimation):
             "They were kept, with that level placed by its own rows."
         )
         return [], [remark] * bool(flagged[0])
+
+
+def _require_suitable_weights(sample: Sample, fit: Quantile, se: str) -> None:
+    """Raise if `se` needs the weighted residuals to be alike, and they are not.
+
+    Weights that are inverse to the errors' spread make them so. Sampling and kernel
+    weights do not: the light rows' tiny residuals then pass for a high density.
+    """
+    if sample.weights is None or se not in _WEIGHT_LIMITS:
+        return
+    least_share, most_ratio = _WEIGHT_LIMITS[se]
+    sizes = np.abs(fit.weighted_resid)
+    heavy = (
+        weighted_median(sizes[sizes > 0], sample.weights[sizes > 0] ** 2)
+        if sizes.any()
+        else 0
+    )
+    if sample.effective_n < least_share * sample.n and heavy > most_ratio * np.median(
+        sizes
+    ):
+        raise InputError(
+            f"se={se!r} cannot work with weights this uneven: the {sample.n:,} rows "
+            f"count as {sample.effective_n:.3g}. Leave se out, or use se='boot'."
+        )
 
 
 def _equal(sample: Sample, fit: Quantile) -> Floats:

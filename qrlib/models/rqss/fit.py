@@ -240,7 +240,7 @@ class RqssFit(QuantileFit, stored_as="rqss"):
                 x = np.union1d(knots, even)
             rows = [self._grid.curve_rows(j, x)] * len(curves)
             estimate = np.column_stack([curve(x) for curve in curves])
-            errors = found.uncertainty.std_errors(rows)
+            errors = found.uncertainty.std_errors(rows, many=True)
             margins = found.uncertainty.margins(
                 found.estimates, found.method.level, rows
             )
@@ -274,7 +274,7 @@ class RqssFit(QuantileFit, stored_as="rqss"):
 
     @cached_property
     def _grid(self) -> Grid:
-        return Grid(self._problem, self.design.weighted_rows()[2])
+        return Grid(self._problem, self.design.weighted_rows()[2], int(self._edf.max()))
 
     def _estimation(self) -> AdditiveEstimation:
         columns = [*self.design.columns, *self._terms]

@@ -1,31 +1,47 @@
 """Standard errors for an additive spline fit.
 
 The fit is not a smooth function of the data, so it has no sandwich of its own. We
-borrow that of a stand-in: curves on a fixed grid, with a quadratic penalty on their
-bends that leaves each about the same degrees of freedom. The penalty also enters the
-middle of the sandwich, as an allowance for the bias of smoothing.
+borrow that of curves on a fixed grid, with a quadratic penalty on their bends that
+leaves each about the same degrees of freedom. That allows for the bias of smoothing on
+average. Where the bias is large, as at a peak, a fit with a weaker penalty shows it.
 """
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from qrlib.inference.cautions import Gap, Group, find_gaps
-from qrlib.inference.density import hall_sheather
+from qrlib.inference.cautions import Gap, Group
 from qrlib.inference.estimation import Estimation
 from qrlib.inference.methods import Method
-from qrlib.inference.sample import Sample
-from qrlib.inference.sandwich import cluster_totals, level_correlation
-from qrlib.inference.uncertainty import Uncertainty
-from qrlib.matrices import Sparse, to_dense
+from qrlib.inference.robust import estimate_curvature, robust_sandwich
+from qrlib.inference.sample import PenalisedSample, Sample
+from qrlib.inference.ties import tie_widths
+from qrlib.inference.uncertainty import Uncertainty, row_norms
+from qrlib.matrices import Sparse
 from qrlib.models.rqss.solver import AdditiveProblem, AdditiveSolution
 from qrlib.models.rqss.terms import as_sparse, locate
-from qrlib.solvers.numerics.gram import cross_product
+from qrlib.solvers.numerics.arithmetic import solver_arithmetic
 from qrlib.validation import Floats, Indices, Mask
 
-_SPREAD_EDF = 3  # of each term, in the model of the residuals' spread
+# These were chosen by simulation, and the bands depend on them.
+_EDF_A_PIECE = 0.7  # a penalised piece has less than a whole degree of freedom
+_SPARE_EDF = 2.5  # a curve, for bends that the fit left out
+_WEAKER = 1 / 14  # the penalty of the fit that shows the bias, as a share of the fit's
+_NOISE = 1.15  # standard errors of the change that are put down to chance
+_BIAS_FACTOR = 4.0  # the rest is only a part of the bias
+# The variance that a degree of freedom adds, over the points in the tail, by the
+# tail's share of the rows.
+_TAIL_FACTORS = {0.1: 2.0, 0.25: 0.2, 0.5: 0.0}
+
+_SIZES = np.logspace(14, -6, 200)  # of the quadratic penalty, among which to look
+_RIDGE = 1e-12
+MOST_PIECES = 500  # of a fit that gets intervals
+_MOST_COPIES = 10  # more equal rows than this on the fit are ties, and no repeats
 
 
 class AdditiveEstimation(Estimation):
@@ -46,50 +62,105 @@ class AdditiveEstimation(Estimation):
         terms: Mapping[str, slice],
         noncrossing: bool,
     ) -> None:
-        problem = grid.problem
-        sample = Sample(problem.straight, problem.y, grid.weights)
-        levels = zip(taus.tolist(), solutions, strict=True)
-        fits = [sample.quantile(tau, grid.heights(s), s.resid) for tau, s in levels]
-        super().__init__(sample, fits, columns, terms)
-        self.grid, self.taus, self.solutions = grid, taus, solutions
-        self.noncrossing = noncrossing
-        self.owners = np.repeat(
-            range(sample.p), np.diff([*range(grid.starts[0]), *grid.starts])
-        )
+        self.grid, self.problem, self.taus = grid, grid.problem, taus
+        self.noncrossing, self.columns, self.terms = noncrossing, columns, terms
+        self._weights = grid.weights / grid.weights.max()
+        self._adopt(solutions)
+        counts = np.diff([*range(grid.starts[0]), *grid.starts])
+        self.owners = np.repeat(np.arange(self.sample.p), counts)
+
+    def _adopt(self, solutions: Sequence[AdditiveSolution]) -> None:
+        self.solutions = solutions
+        self.sample = Sample(self.problem.straight, self.problem.y, self._weights)
+        self.fits = [
+            self.sample.quantile(tau, self.grid.heights(solution), solution.resid)
+            for tau, solution in zip(self.taus.tolist(), solutions, strict=True)
+        ]
 
     def size(self, k: int) -> float:
         """Return the degrees of freedom of the fit at level number `k`."""
         return self.solutions[k].total_edf
 
+    def _solve(self, weights: Floats, share: float = 1.0) -> list[AdditiveSolution]:
+        """Refit with this `share` of each penalty."""
+        penalties = [share * solution.lams for solution in self.solutions]
+        return self.problem.solve_levels(
+            self.taus,
+            penalties,
+            weights * self.grid.largest_weight,
+            self.noncrossing,
+            self.solutions,
+        )
+
     def refit(self, weights: Floats) -> Floats:
         """Refit with the same penalties."""
-        weights = weights * self.grid.largest_weight
-        penalties = [solution.lams for solution in self.solutions]
-        fits = self.grid.problem.solve_levels(
-            self.taus, penalties, weights, self.noncrossing, self.solutions
-        )
-        return np.column_stack([self.grid.heights(fit) for fit in fits])
+        return np.column_stack([self.grid.heights(fit) for fit in self._solve(weights)])
+
+    def with_response(self, y: Floats) -> Self:
+        """Return the same model refitted to another response."""
+        other = copy.copy(self)
+        vars(other).pop("biases", None)
+        other.problem = AdditiveProblem(self.problem.X, self.problem.terms, y)
+        other._adopt(other._solve(self._weights))
+        return other
+
+    @cached_property
+    def biases(self) -> list[Floats]:
+        """How far the curves move under a weaker penalty, which is most at a peak."""
+        rougher = [
+            self.grid.heights(fit) for fit in self._solve(self._weights, _WEAKER)
+        ]
+        change = np.column_stack(rougher) - self.estimates
+        # Most of the change is noise, of about the size of the standard error.
+        errors = row_norms(
+            self._sandwich(None, np.ones(change.shape, dtype=bool)).roots
+        ).T
+        excess = (np.abs(change) - _NOISE * errors).clip(0)
+        bias = _BIAS_FACTOR * np.sign(change) * excess
+        bias[1 : self.grid.starts[0]] = 0  # the linear terms have next to none
+        return [bias]
+
+    def ties(self, k: int) -> Floats:
+        """Leave out the points that the fit meets only because it bends."""
+        fit, edf = self.fits[k], self.solutions[k].edf
+        on_fit = self.sample.X[fit.on_fit]
+        copies = len(on_fit) / max(len(np.unique(on_fit, axis=0)), 1)
+        order = fit.on_fit[np.lexsort(on_fit.T)]
+        count = int((edf - 1).clip(0).sum() * min(copies, _MOST_COPIES))
+        resid = fit.weighted_resid.copy()
+        resid[np.random.default_rng(0).permutation(order)[:count]] = 1.0
+        return tie_widths(self.sample, self.sample.quantile(fit.tau, fit.params, resid))
 
     def gaps(self, k: int, groups: Sequence[Group], method: Method) -> Iterator[Gap]:
         """Yield the usual reasons, and that of a curve that follows the points."""
-        fit, edf, grid = self.fits[k], self.solutions[k].edf, self.grid
-        # Each bend lets the fit meet one more point, which is therefore no tie.
-        copies = len(fit.on_fit) / len(np.unique(self.sample.X[fit.on_fit], axis=0))
-        bends = int((edf - 1).clip(0).sum() * copies)
-        needed = np.random.default_rng(0).permutation(fit.on_fit)[:bends]
-        resid = fit.weighted_resid.copy()
-        resid[needed] = 1.0
-        rest = replace(fit, weighted_resid=resid, on_fit=np.flatnonzero(resid == 0))
-        yield from find_gaps(self.sample, rest, groups)
-        sizes = zip(grid.points, edf, grid.problem.terms, strict=True)
-        outgrown = any(len(points) <= df < len(t.values) for points, df, t in sizes)
-        if outgrown or 2 * len(fit.on_fit) > len(resid):
+        yield from super().gaps(k, groups, method)
+        if self.size(k) > min(self.sample.n / 4, MOST_PIECES):
             reason = "the fit follows the points too closely. Use a larger lam"
             yield Gap(np.ones(self.sample.p, dtype=bool), reason)
 
     def analytic(self, method: Method, skip: Mask) -> tuple[Uncertainty, list[Gap]]:
         """Return the sandwich of the quadratically penalised fit."""
-        return self.grid.uncertainty(self.taus, self.solutions, method.cluster), []
+        found = self._sandwich(method.cluster, skip[self.owners])
+        # A flexible curve hugs the few points of a tail, which overstates their
+        # density.
+        shares = np.minimum(self.taus, 1 - self.taus)
+        added = np.interp(shares, [*_TAIL_FACTORS], [*_TAIL_FACTORS.values()])
+        added *= [fit.total_edf for fit in self.solutions]
+        factors = np.sqrt(1 + added / (self.sample.effective_n * shares))
+        return found.widened(np.tile(factors, (self.grid.size, 1))), []
+
+    def _sandwich(self, cluster: Indices | None, skip: Mask) -> Uncertainty:
+        grid, sample = self.grid, self.sample
+        curved = PenalisedSample(grid.basis, grid.transform, sample.y, sample.weights)
+        freedoms = [
+            _EDF_A_PIECE * solution.edf + _SPARE_EDF for solution in self.solutions
+        ]
+        with solver_arithmetic(grid.basis):
+            curvatures = [
+                estimate_curvature(curved, fit, partial(grid.penalty, edf))
+                for fit, edf in zip(self.fits, freedoms, strict=True)
+            ]
+            return robust_sandwich(curved, self.fits, cluster, skip, curvatures)
 
 
 class Grid:
@@ -100,13 +171,15 @@ class Grid:
     problem : AdditiveProblem
     weights : ndarray
         All positive.
+    pieces : int
+        The most that any fitted curve has.
     """
 
-    def __init__(self, problem: AdditiveProblem, weights: Floats) -> None:
+    def __init__(self, problem: AdditiveProblem, weights: Floats, pieces: int) -> None:
         self.problem, self.weights = problem, weights / weights.mean()
         self.largest_weight = weights.max()
         n, p = problem.X.shape
-        count = max(50, int(10 * np.cbrt(n)))
+        count = max(50, int(10 * np.cbrt(n)), 2 * min(pieces, MOST_PIECES))
         knots = [term.spread_knots(count) for term in problem.terms]
         pairs = list(zip(problem.terms, knots, strict=True))
         self.points = [term.values[k] for term, k in pairs]
@@ -118,14 +191,14 @@ class Grid:
             for points, term in zip(self.points, problem.terms, strict=True)
         ]
         # To fit, hold each curve's first height at zero; afterwards, centre it.
-        linear = Sample(problem.X, problem.y)
-        self._basis = sparse.hstack(
+        linear = Sample(problem.X, problem.y)  # its first column is still a constant
+        self.basis = sparse.hstack(
             [sparse.csr_array(linear.Z), *(hats[:, 1:] for hats in self._hats)], "csr"
         )
         self._means = [self.weights @ hats / n for hats in self._hats]
         centring = [np.eye(len(mean))[:, 1:] - mean[1:] for mean in self._means]
-        self._transform = linalg.block_diag(linear.transform, *centring)
-        self._transform[0, p:] = np.concatenate([mean[1:] for mean in self._means])
+        self.transform = linalg.block_diag(linear.transform, *centring)
+        self.transform[0, p:] = np.concatenate([mean[1:] for mean in self._means])
 
     def heights(self, fit: AdditiveSolution) -> Floats:
         """Return a fit's coefficients and heights, centred as the original rows are."""
@@ -144,73 +217,27 @@ class Grid:
         own = everything[slice(*self.starts[term : term + 2])]
         return _hats(self.points[term], x) @ own
 
-    def uncertainty(
-        self,
-        taus: Floats,
-        solutions: Sequence[AdditiveSolution],
-        cluster: Indices | None,
-    ) -> Uncertainty:
-        """Return the sampling distribution of the coefficients at all levels."""
-        values, vectors = np.linalg.eigh(_gram(self._basis, self.weights**2))
-        noise = vectors * np.sqrt(values.clip(0))
-        roots = []
-        for tau, solution in zip(taus, solutions, strict=True):
-            sparsity = self._sparsity(solution.resid, tau)
-            typical = sparsity.min() / np.mean(sparsity.min() / sparsity)
-            stiffness = self.weights * (typical / sparsity)
-            # Two more degrees of freedom allow for bends that the fit left out.
-            penalty = self._penalty(stiffness, solution.edf + 2)
-            hessian = _gram(self._basis, stiffness) + penalty.T @ penalty
-            bias = penalty.T * np.sqrt(np.mean(self.weights**2))
-            if cluster is not None:
-                scores = (
-                    self.weights * (tau - (solution.resid < 0)) * (solution.resid != 0)
-                )
-                totals = cluster_totals(self._basis, scores, cluster)
-                noise = to_dense(totals).T / np.sqrt(tau * (1 - tau))
-            root = self._transform @ np.linalg.solve(hessian, np.hstack([noise, bias]))
-            roots.append(root * np.sqrt(tau * (1 - tau)) * typical)
-        edf = max(solution.total_edf for solution in solutions)
-        df = max(len(self.weights) - edf, 1)
-        if cluster is not None:
-            return Uncertainty(
-                np.stack(roots), np.ones((len(taus),) * 2), cluster.max()
-            )
-        return Uncertainty(np.stack(roots), level_correlation(taus), df)
-
-    def _penalty(self, stiffness: Floats, edf: Indices) -> Floats:
-        """Return penalty rows that leave each curve its degrees of freedom."""
+    def penalty(self, edf: NDArray[np.floating], hessian: Floats) -> Floats:
+        """Return the rows of a quadratic penalty that leaves each curve its `edf`."""
         blocks = [np.empty((0, self.starts[0]))]
-        for hats, rows, wanted in zip(self._hats, self._bends, edf, strict=True):
-            bends = rows.toarray()
+        for j, (rows, wanted) in enumerate(zip(self._bends, edf, strict=True)):
+            own = slice(self.starts[j] - j, self.starts[j + 1] - j - 1)
+            bends, curvature = rows.toarray()[:, 1:], hessian[own, own]
+            # Free the curve's level, which the intercept carries.
+            curvature = (
+                curvature - np.outer(hessian[own, 0], hessian[0, own]) / hessian[0, 0]
+            )
+            bends *= np.sqrt(curvature.trace() / (np.sum(bends**2) or 1))
             roughness = bends.T @ bends
-            shares = linalg.eigvalsh(roughness, _gram(hats, stiffness) + roughness)[2:]
+            ridge = _RIDGE * np.diag((curvature + roughness).diagonal())
+            shares = linalg.eigvalsh(roughness, curvature + roughness + ridge)[1:]
             shares = shares.clip(1e-16, 1)
             # Beside the slope, a shape keeps a part of one degree of freedom.
-            sizes = np.logspace(14, -6, 200)[:, None]
-            left = 1 + ((1 - shares) / (1 - shares + sizes * shares)).sum(axis=1)
-            blocks.append(np.sqrt(np.interp(wanted, left, sizes[:, 0])) * bends[:, 1:])
-        return linalg.block_diag(*blocks)
-
-    def _sparsity(self, resid: Floats, tau: float) -> Floats:
-        """Return one over each row's density, if only the errors' spread varies."""
-        off = resid != 0  # the fit chose the others, so they say nothing of the noise
-        if off.sum() < 2:
-            return np.ones(len(resid))
-        penalty = self._penalty(off + 1e-6, np.full(len(self.points), _SPREAD_EDF))
-        smoother = linalg.cho_factor(
-            _gram(self._basis, off + 1e-6) + penalty.T @ penalty
-        )
-        spread = np.full(len(resid), np.median(abs(resid[off])))
-        for _ in range(3):
-            # Tame the logarithms of residuals that are nearly zero or wild.
-            logs = np.log(abs(resid / spread).clip(0.2, 10)) * off
-            spread *= np.exp(
-                self._basis @ linalg.cho_solve(smoother, logs @ self._basis)
+            left = 1 + ((1 - shares) / (1 - shares + _SIZES[:, None] * shares)).sum(
+                axis=1
             )
-        h = hall_sheather(tau, int(off.sum()))
-        low, high = np.quantile((resid / spread)[off], [tau - h, tau + h])
-        return spread * (high - low or 1.0) / (2 * h)
+            blocks.append(np.sqrt(np.interp(wanted, left, _SIZES)) * bends)
+        return linalg.block_diag(*blocks)
 
 
 def _hats(grid: Floats, x: Floats) -> sparse.csr_array:
@@ -218,7 +245,3 @@ def _hats(grid: Floats, x: Floats) -> sparse.csr_array:
     piece, along = locate(grid, x)
     places = np.tile(np.arange(len(x)), 2), np.r_[piece, piece + 1]
     return sparse.csr_array((np.r_[1 - along, along], places), (len(x), len(grid)))
-
-
-def _gram(basis: sparse.csr_array, weights: Floats) -> Floats:
-    return to_dense(cross_product(basis, weights))

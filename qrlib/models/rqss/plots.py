@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qrlib.plots.curves import as_text, plot_curves, tau_colour
+from qrlib.plots.curves import as_text, plot_bands, tau_colour
 from qrlib.validation import Floats
 
 if TYPE_CHECKING:
@@ -18,17 +18,9 @@ def plot_partial_effect(
     table: pd.DataFrame, observed: Floats, response: str, ax: Axes
 ) -> None:
     """Draw a curve and band for each level of `table`, and ticks where the data lie."""
-    taus = table.index.unique("tau")
-    curves = [table.loc[tau] for tau in taus]
-    x = curves[0].index
-    heights = np.column_stack([curve["estimate"] for curve in curves])
-    ylabel = as_text(f"Effect on {response}")
-    plot_curves(x, heights, taus, ax=ax, xlabel=as_text(x.name), ylabel=ylabel)
-    for tau, curve in zip(taus, curves, strict=True):
-        colour = tau_colour(tau)
-        ax.fill_between(
-            x, curve["lower"], curve["upper"], color=colour, alpha=0.2, lw=0
-        )
+    wide = table.unstack("tau")
+    xlabel, ylabel = as_text(wide.index.name), as_text(f"Effect on {response}")
+    plot_bands(wide.index, wide, ax=ax, xlabel=xlabel, ylabel=ylabel)
     ticks = np.sort(observed)[:: len(observed) // 500 + 1]
     ax.vlines(ticks, 0, 0.025, color="0.4", lw=0.5, transform=ax.get_xaxis_transform())
 

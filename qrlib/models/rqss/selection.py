@@ -108,7 +108,7 @@ class CrossValidation(Criterion):
         held_out, edf = np.empty(len(self.weights)), np.zeros(len(lams))
         for k, rows in enumerate(self.held):
             # Held-out rows keep a trace of weight, so no fold loses a rare level.
-            weights = np.where(rows, TOKEN_WEIGHT * 1e-3, 1) * self.weights
+            weights = np.where(rows, TOKEN_WEIGHT, 1) * self.weights
             fit = self.problem.solve(self.tau, lams, weights, self.last[k])
             self.last[k], held_out[rows] = fit, fit.resid[rows]
             edf += fit.edf / len(self.held)

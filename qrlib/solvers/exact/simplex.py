@@ -34,6 +34,7 @@ _STEPS_BEFORE_REFRESH, _STEPS_PER_COLUMN = 200, 10
 _MOST_REFRESHES = 60
 _REFRESHES_PER_DOUBLING, _MOST_SLACK = 3, 4096.0  # of the bounds on rounding error
 _MOST_UNDONE_SLIDES = 20
+_MOST_SLIDING_WALKS = 10
 
 # Tuning: how many of the rows ahead of a step to sort.
 _LEAST_SORTED = 32
@@ -86,6 +87,9 @@ class Simplex:
         undone = 0  # slides that only seemed level, so that a descent followed
         for attempt in range(_MOST_REFRESHES):
             steps, slid = 0, False
+            # Rates at the very edge of rounding error can lead slides round in a
+            # circle.
+            undone = _MOST_UNDONE_SLIDES if attempt == _MOST_SLIDING_WALKS else undone
             while steps < patience:
                 if self._descend(fresh=steps == 0):
                     undone, slid = undone + slid, False

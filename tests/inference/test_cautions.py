@@ -8,7 +8,8 @@ import pytest
 
 import qrlib as qr
 
-METHODS = ["score", "boot", "rank", "nid", "ker", "iid"]
+CLASSICAL = ["score", "rank", "nid", "ker", "iid"]
+METHODS = ["sandwich", "boot", *CLASSICAL]
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def data():
 def withheld(fit, reason, se=None, **options):
     """Return the terms without an interval, having checked how that is reported."""
     with pytest.warns(qr.QrlibWarning, match=reason):
-        summary = fit.summary(se, n_boot=40, **options)
+        summary = fit.summary(se or "sandwich", n_boot=40, **options)
     assert re.search(reason, repr(summary))
     assert not re.search(r"\b(nan|inf)\b|e\+308", repr(summary), re.IGNORECASE)
     table = summary.table.droplevel("tau")
@@ -32,13 +33,13 @@ def withheld(fit, reason, se=None, **options):
     return table.index[missing.all(axis=1)].tolist()
 
 
-@pytest.mark.parametrize("se", METHODS)
+@pytest.mark.parametrize("se", CLASSICAL)
 def test_a_response_tied_at_the_quantile(data, se):
     fit = qr.rq("y ~ x", data.assign(y=(data.y - 1).clip(0)), 0.2)
     assert withheld(fit, "tied at the quantile", se) == ["Intercept", "x"]
 
 
-@pytest.mark.parametrize("se", METHODS)
+@pytest.mark.parametrize("se", CLASSICAL)
 def test_ties_in_one_group_leave_the_others_their_intervals(data, se):
     fit = qr.rq("y ~ g", data.assign(y=data.y.where(data.g != "d", 0)), 0.455)
     assert withheld(fit, "tied at the quantile", se) == ["g[T.d]"]

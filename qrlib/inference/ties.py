@@ -1,0 +1,103 @@
+"""Responses that are rounded, heaped or counted, so that many rows tie with the fit.
+
+Such an estimate is the same in most samples and jumps by a whole step in the others,
+which no normal approximation and no resample describes. So each tied value is spread
+over the step that it stands for, as in Machado and Santos Silva's jittering. That gives
+a smooth problem, whose estimate has a standard error. The interval then allows for two
+more errors: the distance from that estimate to ours, and the half step by which the
+truth may differ from that of the smooth problem.
+"""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from qrlib.inference.sample import Quantile, Sample, row_forms
+from qrlib.inference.uncertainty import split_rows
+from qrlib.matrices import Matrix
+from qrlib.solvers.numerics.arrays import noise
+from qrlib.validation import Floats, Mask
+
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval most evenly
+
+
+def tie_widths(sample: Sample, fit: Quantile) -> Floats:
+    """Return how much of each coefficient's score the rows tied with the fit hold.
+
+    The unit is the score's standard deviation.
+    """
+    on_fit = sample.Z[fit.on_fit]
+    if on_fit.shape[0] <= sample.p:
+        return np.zeros(sample.p)
+    if on_fit.shape[0] == sample.n:
+        return np.full(sample.p, np.inf)
+    # A row that the fit needs in order to be determined is no tie.
+    gram = sample.gram((fit.weighted_resid == 0).astype(float))
+    gram += np.diag(1e-12 * gram.diagonal() + 1e-300)
+    spare = 1 - row_forms(on_fit, linalg.inv(gram))
+    return _widths(sample, sparse.diags_array(spare.clip(0, 1)) @ on_fit, fit)
+
+
+def step_widths(sample: Sample, fit: Quantile, steps: Floats) -> Floats:
+    """Return `tie_widths` as they would be if all rows within half a step were tied."""
+    near = np.abs(fit.weighted_resid) < sample.weigh(steps) / 2
+    return _widths(sample, sample.Z[np.flatnonzero(near)], fit)
+
+
+def _widths(sample: Sample, rows: Matrix, fit: Quantile) -> Floats:
+    influence = sample.unit_influence.T
+    totals = sum(np.abs(b @ influence).sum(axis=0) for b in split_rows(rows, sample.p))
+    return totals / np.sqrt(fit.variance)
+
+
+def rounding_steps(y: Floats) -> Floats:
+    """Return the width of the interval that each response stands for.
+
+    It is 0 for a value of its own. A shared one reaches as far as half as many other
+    rows do on its more crowded side: to the next count, or halfway to the next heap.
+
+    Examples
+    --------
+    >>> rounding_steps(np.array([1.0, 1, 2, 2, 2, 3, 3, 7]))
+    array([1., 1., 1., 1., 1., 1., 1., 0.])
+    """
+    values, position, counts = np.unique(y, return_inverse=True, return_counts=True)
+    ends, beyond = counts.cumsum(), (counts + 1) // 2
+    # A heap at either end, such as of zeros, is a limit and not a rounding.
+    beyond[[0, -1]] = np.minimum(beyond[[0, -1]], int(np.sqrt(len(y))))
+    padded = np.concatenate([[-np.inf], np.repeat(values, counts), [np.inf]])
+    below = values - padded[np.maximum(ends - counts + 1 - beyond, 0)]
+    above = padded[np.minimum(ends + beyond, len(y) + 1)] - values
+    steps = np.minimum(below, above)
+    steps[np.isinf(steps)] = np.ptp(values)
+    return (steps * (counts > 1))[position]
+
+
+def is_mere_copy(sample: Sample) -> Mask:
+    """Mark rows that share covariates or a response only with their own copies."""
+    _, value, values = np.unique(sample.y, return_inverse=True, return_counts=True)
+    _, kind, kinds = np.unique(
+        _patterns(sample), return_inverse=True, return_counts=True
+    )
+    _, row, rows = np.unique(
+        value * len(kinds) + kind, return_inverse=True, return_counts=True
+    )
+    return (rows[row] == values[value]) & (rows[row] == kinds[kind])
+
+
+def _patterns(sample: Sample) -> Floats:
+    """Return a number for each row, which differs where the covariates do."""
+    return (sample.X * (noise(sample.p) / abs(sample.X).sum(axis=0))).sum(axis=1)
+
+
+def jittered(sample: Sample, steps: Floats) -> Floats:
+    """Return the response spread evenly over its `steps`, whatever the rows' order.
+
+    Examples
+    --------
+    >>> sample = Sample(np.ones((4, 1)), np.array([1.0, 1, 1, 7]))
+    >>> jittered(sample, np.array([1.0, 1, 1, 0])).round(2)
+    array([1.12, 0.74, 1.35, 7.  ])
+    """
+    keys = sample.weigh(np.ones(sample.n)), _patterns(sample), sample.y
+    ranks = np.lexsort(keys).argsort()
+    return sample.y + steps * ((ranks + 1) * _GOLDEN % 1 - 0.5)

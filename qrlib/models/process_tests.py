@@ -1,0 +1,162 @@
+"""Tests about the whole curve of a coefficient against the level, by resampling."""
+
+from dataclasses import dataclass
+from typing import Literal, Unpack
+
+import numpy as np
+import pandas as pd
+
+from qrlib.errors import InputError, listing, shorten
+from qrlib.inference.methods import MethodOptions
+from qrlib.models.fit import QuantileFit
+from qrlib.models.fit.intervals import inference
+from qrlib.models.process import ProcessFit
+from qrlib.models.summary import p_value_in_words
+from qrlib.validation import Floats
+
+Null = Literal["zero", "constant", "positive", "negative", "location-scale"]
+
+# For each null hypothesis, its words and the fewest levels that can show a departure.
+_NULLS = {
+    "zero": ("has no effect", 1),
+    "constant": ("has the same effect", 2),
+    "positive": ("has an effect of 0 or more", 1),
+    "negative": ("has an effect of 0 or less", 1),
+    "location-scale": ("only shifts and stretches the distribution", 3),
+}
+_LEVELS = np.arange(2, 19) / 20  # at which a whole process is tested
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ProcessTest:
+    """The result of `process_test`.
+
+    Attributes
+    ----------
+    null : str
+        The hypothesis tested, in words.
+    statistic : float
+        The largest departure from it at any level, in standard errors.
+    pvalue : float
+        The share of resamples whose own largest departure is as large.
+    departures : DataFrame
+        The departure of each of the term's columns at each level, in standard errors.
+    method : str
+        How the rows were resampled.
+    """
+
+    null: str
+    statistic: float
+    pvalue: float
+    departures: pd.DataFrame
+    method: str
+
+    def __repr__(self) -> str:
+        return (
+            f"Test of a quantile process; {self.method}\nNull hypothesis: {self.null}\n"
+            f"Largest departure: {self.statistic:.3g} standard errors, "
+            + p_value_in_words(self.pvalue)
+        )
+
+
+def process_test(
+    fit: QuantileFit,
+    term: str,
+    null: Null = "zero",
+    **options: Unpack[MethodOptions],
+) -> ProcessTest:
+    """Test a hypothesis about a term at all of a fit's levels at once.
+
+    The statistic is Kolmogorov and Smirnov's. Its distribution comes from recentred
+    resamples, as Chernozhukov and Fernández-Val propose, and so allows for the parts of
+    the hypothesis that had to be estimated. R's ``KhmaladzeTest`` does the same job.
+
+    Parameters
+    ----------
+    fit : fit
+        At many levels, such as ``np.arange(2, 19) / 20``; or from `rq_process`, which
+        is tested at those.
+    term : str
+        A term of the formula, or one of its columns.
+    null : {"zero", "constant", "positive", "negative", "location-scale"}
+        No effect at any level; the same effect at all, which is a shift in location;
+        an effect that is nowhere negative, or nowhere positive; or an effect that is
+        linear in the average row's quantile, which is a shift in location and scale.
+    **options
+        ``n_boot``, ``seed``, ``cluster`` and the bootstrap's other options.
+
+    Returns
+    -------
+    ProcessTest
+
+    Examples
+    --------
+    >>> import qrlib as qr
+    >>> fit = qr.rq("foodexp ~ income", qr.load_dataset("engel"), [0.1, 0.3, 0.7, 0.9])
+    >>> qr.process_test(fit, "income", null="constant", n_boot=200).pvalue < 0.05
+    True
+    """
+    if null not in list(_NULLS):
+        raise InputError(f"null must be one of {listing(_NULLS)}, but got {null!r}.")
+    if not isinstance(fit, QuantileFit):
+        raise InputError(f"process_test needs a fit, but got a {type(fit).__name__}.")
+    if options.get("se") not in (None, "boot"):
+        raise InputError("process_test resamples. Leave se out.")
+    fit = fit.at(_LEVELS) if isinstance(fit, ProcessFit) else fit
+    words, fewest = _NULLS[null]
+    if fit._same_at_every_level or len(fit.taus) < fewest:
+        raise InputError(
+            f"null={null!r} needs coefficients at {fewest} levels or more. Fit many, "
+            "such as tau=np.arange(2, 19) / 20."
+        )
+    columns, found = fit._rows_of(term), inference(fit, {**options, "se": "boot"})
+    levels = shorten([f"{tau:g}" for tau in np.sort(fit.taus)], 20)
+    words = f"{term} {words} at tau = {levels}"
+    if found.withheld[columns].any():
+        raise InputError(" ".join([f"Cannot test that {words}.", *found.problems]))
+    if found.uncertainty.draws is None or found.method.second_cluster is not None:
+        raise InputError("process_test can cluster in one way only.")
+
+    # The fit comes first, and then the resamples: shape (1 + B, estimates, levels).
+    fits = np.concatenate([found.estimates[None], found.uncertainty.draws])
+    curves = fits[:, columns]
+    if null in ("constant", "location-scale"):
+        guides = [np.ones(curves[:, 0].shape)]
+        if null == "location-scale":
+            guides.append(_average_quantiles(fit, fits))
+        curves = _less_best_fit(curves, np.stack(guides, axis=-1))
+    errors = curves[1:].std(axis=0, ddof=1)
+    observed, noise = curves[0] / errors, (curves[1:] - curves[0]) / errors
+    if found.uncertainty.widening is not None:  # for ties
+        observed /= found.uncertainty.widening[columns]
+
+    def worst(departures: Floats) -> Floats:
+        sizes = {"positive": -departures, "negative": departures}.get(
+            null, abs(departures)
+        )
+        return sizes.max(axis=(-2, -1)).clip(0)
+
+    statistic = float(worst(observed))
+    pvalue = (1 + np.sum(worst(noise) >= statistic)) / (1 + len(noise))
+    table = pd.DataFrame(observed, [fit._names[j] for j in columns], fit._levels)
+    method = str(found.method).rpartition(", ")[0]
+    return ProcessTest(words, statistic, float(pvalue), table, method)
+
+
+def _average_quantiles(fit: QuantileFit, fits: Floats) -> Floats:
+    """Return the quantiles of the average row, in the fit and in each resample."""
+    design = fit.design
+    *_, weights = design.weighted_rows()
+    gradient = fit._gradient(design.take(design.counted))
+    average = np.column_stack([weights / weights.sum() @ rows for rows in gradient])
+    quantiles = (fits * average).sum(axis=1)
+    return (quantiles - quantiles[0].mean()) / (quantiles[0].std() or 1)
+
+
+def _less_best_fit(curves: Floats, guides: Floats) -> Floats:
+    """Return each curve's residuals from weighted least squares on the `guides`."""
+    precision = 1 / curves[1:].std(axis=0)
+    precision /= precision.max()
+    columns = guides[:, None] * precision[..., None]
+    fitted = columns @ (np.linalg.pinv(columns) @ (curves * precision)[..., None])
+    return curves - fitted[..., 0] / precision
