@@ -53,7 +53,7 @@ def rewrite(path, change):
         "np.where(x > knot, x, 0) + np.arcsinh(z) + special.expit(x) + I(z**2 * "
         "math.pi)",
         "bs(x, knots=knots) + g.map(scores) + I(x.clip(1, 2) * z)",
-        "band + C(month) + C(day.dt.dayofweek) + I((day - start).dt.days)",
+        "band + C(month) + C(day.dt.day_of_week) + I((day - start).dt.days)",
         "C(pd.cut(x, [0, 1, 3])) + g.str.upper() + I(w.isin({1, 2}))",
     ],
 )

@@ -139,13 +139,13 @@ class TestInference:
         )
 
     def test_copies_in_one_cluster_add_no_precision(self, name):
-        copies = FAMILIES[name].fit(pd.concat([DATA] * 6).reset_index(names="row"))
+        copies = FAMILIES[name].fit(pd.concat([DATA] * 4).reset_index(names="row"))
         plain, clustered = (
-            copies.summary(n_boot=25, cluster=cluster).table["std_error"]
+            copies.summary(n_boot=50, cluster=cluster).table["std_error"]
             for cluster in (None, "row")
         )
-        # The truth is the root of 6; 25 draws leave each ratio a noise of 25%.
-        assert 1.5 < (clustered / plain).median() < 4
+        # The truth is the root of 4; 50 draws leave each ratio a noise of 20%.
+        assert 1.4 < (clustered / plain).median() < 3
 
     def test_cautions_are_given(self, name):
         fit = FAMILIES[name].fit(DATA)

@@ -46,12 +46,14 @@ def fit_in_turn(Q: Floats, y: Floats, weights: Floats, correct_bias: bool) -> Ro
     roots = np.sqrt(weights[usable])
     regress = np.linalg.pinv(Q[usable] * roots[:, None]) * roots
     sd, converged, n_iter = np.zeros(len(y)), False, 0
-    floor, moves = 0.0, list[float]()
+    start, floor, moves = resid, 0.0, list[float]()
     while not converged and n_iter < MAX_ROUNDS:
         n_iter += 1
-        if n_iter > _FULL_STEPS and n_iter % _PATIENCE == 1:
+        if n_iter == _FULL_STEPS + 1:  # those rounds have only magnified rounding
+            resid, sd, floor = start, np.full(len(y), spread), _FIRST_FLOOR
+        elif n_iter > _FULL_STEPS and n_iter % _PATIENCE == 1:
             is_stuck = max(moves[-_PATIENCE // 2 :]) > max(moves[-_PATIENCE:]) * 0.7
-            floor = min(max(2 * floor, _FIRST_FLOOR), 1.0) if is_stuck else floor
+            floor = min(2 * floor, 1.0) if is_stuck else floor
         size = np.maximum(np.abs(resid), np.maximum(rounding, floor * sd))
         logs = 2 * np.log(np.maximum(size[usable], _ZERO * spread / 100))
         # The floor raises the mean of a normal error's log square by about this much.
