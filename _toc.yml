@@ -50,6 +50,7 @@ parts:
       - file: book/reference/crossing
       - file: book/reference/prediction
       - file: book/reference/censoring
+      - file: book/reference/storage
       - file: book/reference/benchmarks
   - caption: Reference
     chapters:
