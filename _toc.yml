@@ -45,6 +45,7 @@ parts:
       - file: book/reference/formulas
       - file: book/reference/solver
       - file: book/reference/inference
+      - file: book/reference/tables
       - file: book/reference/splines
       - file: book/reference/lasso
       - file: book/reference/crossing

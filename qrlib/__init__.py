@@ -32,6 +32,7 @@ from qrlib.models.rq import RqFit, rq
 from qrlib.models.rqss import RqssFit, rqss
 from qrlib.models.summary import Summary
 from qrlib.quantiles import quantile2
+from qrlib.reporting import RegressionTable, table
 from qrlib.solvers import Solution, rq_fit
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ __all__ = [
     "QlmFit",
     "QrlibWarning",
     "QuantileFit",
+    "RegressionTable",
     "RqFit",
     "RqssFit",
     "Solution",
@@ -77,6 +79,7 @@ __all__ = [
     "rq_process",
     "rqss",
     "smooth_check_loss",
+    "table",
 ]
 
 

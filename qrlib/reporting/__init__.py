@@ -1,0 +1,11 @@
+"""Tables for a paper.
+
+`build` gathers the fits, `least_squares` adds the mean beside them, `cells` turns
+numbers into text, and `result` shows and writes the table, with `typeset` for LaTeX
+and Word.
+"""
+
+from qrlib.reporting.build import table
+from qrlib.reporting.result import RegressionTable
+
+__all__ = ["RegressionTable", "table"]
