@@ -46,6 +46,7 @@ parts:
       - file: book/reference/solver
       - file: book/reference/inference
       - file: book/reference/tables
+      - file: book/reference/plots
       - file: book/reference/splines
       - file: book/reference/lasso
       - file: book/reference/crossing

@@ -169,9 +169,9 @@ def _rank(n: int, level: float) -> int:
 
 def _curves(model: Any, data: Any) -> tuple[Floats, Floats, pd.Index | None]:
     """Return the low curve, the high curve and the row labels at `data`."""
+    index: pd.Index | None
     if isinstance(model, QuantileFit):
-        table = model.predict(data)
-        values, index = table.to_numpy(), table.index
+        values, index = model._predict(data)
     else:
         values = np.column_stack([each.predict(data) for each in model])
         index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None

@@ -16,8 +16,9 @@ from qrlib.models.fit import LinearFit
 from qrlib.models.fit.distribution import MANY_LEVELS
 from qrlib.models.rq import RqFit
 from qrlib.models.summary import require_term
-from qrlib.plots.coefficients import chosen_terms, get_panels
+from qrlib.plots.coefficients import chosen_terms, get_panels, limits_with_zero
 from qrlib.plots.curves import as_text, tau_colour
+from qrlib.plots.layout import zero_line
 from qrlib.solvers import solve_process
 from qrlib.solvers.programme import EPS
 from qrlib.validation import Floats, PerRow, validate_taus
@@ -138,6 +139,8 @@ class ProcessFit(LinearFit, stored_as="process"):
             steps = self._solutions[self._names.index(name)]
             panel.step(self.breakpoints, np.r_[steps[0], steps], color=tau_colour(0.5))
             panel.set(xlabel="Quantile level τ", ylabel=as_text(name))
+            panel.set_ylim(limits_with_zero(steps))
+            zero_line(panel)
         return axes
 
     def __repr__(self) -> str:

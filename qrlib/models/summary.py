@@ -19,6 +19,7 @@ from qrlib.inference.uncertainty import Uncertainty, uniform_multiple
 from qrlib.plots.coefficients import (
     chosen_terms,
     get_panels,
+    legend_below,
     plot_coefficient,
     plot_intervals,
 )
@@ -162,6 +163,8 @@ class Summary(Storable, stored_as="summary"):
             plot_coefficient(
                 table, None, level=self.level, name=name, ax=panel, legend=first
             )
+        if ax is None:
+            legend_below(axes)
         return axes
 
     def __repr__(self) -> str:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qrlib.errors import InputError
 from qrlib.plots.curves import as_text, tau_colour
+from qrlib.plots.layout import zero_line
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
 MOST_PANELS = 30
+_MOST_STRETCH = 4  # times its height that a panel may grow to take in zero
 
 
 def chosen_terms(
@@ -52,7 +54,7 @@ def get_panels(count: int, ax: Axes | Sequence[Axes] | None) -> np.ndarray:
 
 def plot_coefficient(
     table: pd.DataFrame,
-    least_squares: float | None,
+    least_squares: pd.Series | None,
     *,
     level: float,
     name: str,
@@ -67,8 +69,8 @@ def plot_coefficient(
     table : DataFrame
         ``estimate``, ``lower`` and ``upper``, indexed by rising levels. A band has
         a gap where a bound is NaN, and runs off the panel where one is infinite.
-    least_squares : float or None
-        The height of the dashed line; None or NaN draws none.
+    least_squares : Series or None
+        The ``estimate`` for the dashed line, and its ``lower`` and ``upper`` if any.
     level : float
         The confidence level, for the legend.
     name : str
@@ -82,11 +84,13 @@ def plot_coefficient(
     bands = [(table, 0.3, f"{100 * level:g}% interval")] * ("lower" in table)
     if uniform is not None:
         bands.append((uniform, 0.13, f"{100 * level:g}% uniform band"))
-    line = np.nan if least_squares is None else least_squares
-    heights = np.append([band[["lower", "upper"]] for band, *_ in bands], line)
-    heights = np.append(heights[np.isfinite(heights)], table["estimate"])
-    margin = 0.08 * (np.ptp(heights) or abs(heights[0]) or 1)
-    limits = heights.min() - margin, heights.max() + margin
+    line, *ends = (
+        [np.nan] * 3
+        if least_squares is None
+        else least_squares.reindex(["estimate", "lower", "upper"])
+    )
+    heights = np.append([band[["lower", "upper"]] for band, *_ in bands], [line, *ends])
+    limits = limits_with_zero(np.append(heights, table["estimate"]))
 
     colour = tau_colour(0.5)
     ax.plot(taus, table["estimate"], color=colour, label="Estimate")
@@ -102,10 +106,48 @@ def plot_coefficient(
             ax.vlines(taus, lower, upper, color="0.45", alpha=alpha, lw=8, label=label)
     if np.isfinite(line):
         ax.axhline(line, color="0.25", linestyle="--", lw=1.2, label="Least squares")
+    if np.isfinite(ends).all():
+        shade: Any = {
+            "fc": "#009E7318",
+            "ec": "0.25",
+            "ls": ":",
+            "lw": 0.9,
+            "zorder": 0.8,
+        }
+        ax.axhspan(
+            ends[0], ends[1], label=f"Least squares, {100 * level:g}% interval", **shade
+        )
     ax.set(xlabel="Quantile level τ", ylabel=as_text(name), xlim=(0, 1), ylim=limits)
+    zero_line(ax)
     if legend:
         ax.legend(fontsize="small")
     return ax
+
+
+def limits_with_zero(heights: np.ndarray) -> tuple[float, float]:
+    """Return limits around the finite `heights`, and zero unless that flattens them."""
+    heights = heights[np.isfinite(heights)]
+    with_zero = np.append(heights, 0)
+    if (
+        not 0
+        < _MOST_STRETCH * np.ptp(heights if len(heights) else 0)
+        < np.ptp(with_zero)
+    ):
+        heights = with_zero
+    margin = 0.08 * (np.ptp(heights) or 1)
+    return heights.min() - margin, heights.max() + margin
+
+
+def legend_below(axes: np.ndarray) -> None:
+    """Move the first panel's legend under the figure, where it hides nothing."""
+    if (legend := axes[0].get_legend()) is not None and len(axes) > 1:
+        legend.remove()
+        entries = axes[0].get_legend_handles_labels()
+        place = {
+            "loc": "outside lower center",
+            "ncols": 3 if len(entries[0]) > 4 else 4,
+        }
+        axes[0].figure.legend(*entries, fontsize="small", frameon=False, **place)
 
 
 def plot_intervals(table: pd.DataFrame, level: float, ax: Axes) -> None:

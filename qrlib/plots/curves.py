@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qrlib.plots.layout import add_legend, get_axes
 from qrlib.validation import Floats, validate_tau
 
 if TYPE_CHECKING:
@@ -15,8 +16,20 @@ if TYPE_CHECKING:
 
 # Blue to orange is the axis that colour-blind readers keep. The middle is dark,
 # not pale as in most diverging scales, because the median must show on white.
-_LEVELS = (0, 0.25, 0.5, 0.75, 1)
-_RGB = ((30, 155, 215), (20, 100, 190), (60, 30, 90), (185, 55, 50), (220, 125, 0))
+# The colour turns fastest in the tails, where the usual levels lie closest.
+_COLOURS = {
+    0.00: (0, 85, 90),
+    0.01: (0, 105, 115),
+    0.05: (20, 160, 195),
+    0.10: (25, 115, 210),
+    0.25: (40, 65, 175),
+    0.50: (60, 30, 90),
+    0.75: (160, 35, 70),
+    0.90: (210, 80, 15),
+    0.95: (198, 135, 0),
+    0.99: (120, 85, 20),
+    1.00: (95, 65, 20),
+}
 _MOST_IN_LEGEND = 11
 
 
@@ -29,17 +42,9 @@ def tau_colour(tau: float) -> str:
     '#3c1e5a'
     """
     tau = validate_tau(tau)
-    channels = (np.interp(tau, _LEVELS, channel) for channel in np.transpose(_RGB))
+    anchors = np.transpose(list(_COLOURS.values()))
+    channels = (np.interp(tau, list(_COLOURS), channel) for channel in anchors)
     return "#" + "".join(f"{round(channel):02x}" for channel in channels)
-
-
-def get_axes(ax: Axes | None = None) -> Axes:
-    """Return `ax`, or the Axes of a new figure if it is None."""
-    if ax is not None:
-        return ax
-    import matplotlib.pyplot as plt
-
-    return plt.subplots()[1]
 
 
 def as_text(label: str) -> str:
@@ -93,25 +98,33 @@ def plot_curves(
         line: Any = {"color": tau_colour(levels[j]), "label": label} | style
         ax.plot(x, curves[:, j], **line)
     ax.set(xlabel=xlabel, ylabel=ylabel)
-    if legend and len(levels) > 5:
-        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    elif legend:
-        ax.legend()
+    if legend:
+        add_legend(ax)
     return ax
 
 
-def plot_points(ax: Axes, x: ArrayLike, y: ArrayLike) -> None:
+def plot_points(ax: Axes, x: ArrayLike, y: ArrayLike, **style: Any) -> None:
     """Draw observations in grey behind the curves, the fainter the more there are."""
     crowd = np.size(x)
-    ax.scatter(
-        x,
-        y,
-        s=14 if crowd < 1000 else 7,
-        color="0.5",
-        alpha=0.5 if crowd < 1000 else 0.3,
-        linewidths=0,
-        rasterized=crowd > 5000,
-    )
+    usual: Any = {
+        "s": 14 if crowd < 1000 else 7,
+        "color": "0.5",
+        "alpha": 0.5 if crowd < 1000 else 0.3,
+        "linewidths": 0,
+        "rasterized": crowd > 5000,
+    }
+    ax.scatter(x, y, **usual | style)
+
+
+def shade_bands(
+    ax: Axes, x: Any, lower: Floats, upper: Floats, taus: Any, *, joined: bool = True
+) -> None:
+    """Shade each level's column of bounds: as a band, or as a bar at each `x`."""
+    for low, high, tau in zip(lower.T, upper.T, taus, strict=True):
+        if joined:
+            ax.fill_between(x, low, high, color=tau_colour(tau), alpha=0.2, lw=0)
+        else:
+            ax.vlines(x, low, high, color=tau_colour(tau), alpha=0.3, lw=6)
 
 
 def plot_bands(x: ArrayLike, table: pd.DataFrame, **options: Any) -> Axes:
@@ -122,7 +135,5 @@ def plot_bands(x: ArrayLike, table: pd.DataFrame, **options: Any) -> Axes:
     """
     taus = table["estimate"].columns
     ax = plot_curves(x, table["estimate"].to_numpy(), taus, **options)
-    for tau in taus:
-        ends = table["lower"][tau], table["upper"][tau]
-        ax.fill_between(x, *ends, color=tau_colour(tau), alpha=0.2, lw=0)
+    shade_bands(ax, x, table["lower"].to_numpy(), table["upper"].to_numpy(), taus)
     return ax

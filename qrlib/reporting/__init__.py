@@ -1,8 +1,7 @@
 """Tables for a paper.
 
-`build` gathers the fits, `least_squares` adds the mean beside them, `cells` turns
-numbers into text, and `result` shows and writes the table, with `typeset` for LaTeX
-and Word.
+`build` gathers the fits, `cells` turns numbers into text, and `result` shows and writes
+the table, with `typeset` for LaTeX and Word.
 """
 
 from qrlib.reporting.build import table

@@ -12,9 +12,9 @@ from qrlib.errors import InputError, listing, nearest, shorten
 from qrlib.inference.methods import Options, given_options
 from qrlib.models.fit import QuantileFit
 from qrlib.models.fit.intervals import summarise
+from qrlib.models.fit.least_squares import TITLE, least_squares
 from qrlib.models.summary import Summary
 from qrlib.reporting.cells import Style
-from qrlib.reporting.least_squares import TITLE, least_squares
 from qrlib.reporting.result import RegressionTable
 from qrlib.validation import require_integer, validate_flag, validate_tau
 

@@ -37,7 +37,9 @@ def test_one_level_gives_series_and_a_sequence_gives_frames(data):
     assert listed.loss.index.tolist() == [0.9, 0.1]
     for name in ("params", "fittedvalues", "resid"):
         assert getattr(listed, name).columns.tolist() == [0.9, 0.1]
-        pd.testing.assert_series_equal(getattr(listed, name)[0.9], getattr(one, name))
+        expected = getattr(one, name)
+        expected = expected.rename_axis(expected.index.name or "row")
+        pd.testing.assert_series_equal(getattr(listed, name)[0.9], expected)
     assert qr.rq("y ~ x", data, [0.5]).params.shape == (2, 1)
     assert one.resid.index.equals(data.index)
 

@@ -114,7 +114,7 @@ def test_a_band_keeps_every_row_and_its_label(fit):
 def test_the_coefficient_plot_shows_estimates_band_and_weighted_least_squares(engel):
     fit = qr.rq("foodexp ~ income", engel, TAUS, weights=1 / engel.income)
     _, ax = fit.plot_coefficients()
-    curve, line = ax.lines
+    curve, line, _ = ax.lines
     assert_allclose(curve.get_ydata(), fit.params.loc["income"].sort_index())
     slope = np.polyfit(engel.income, engel.foodexp, 1, w=engel.income**-0.5)[0]
     assert line.get_ydata()[0] == pytest.approx(slope)

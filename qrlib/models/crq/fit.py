@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from qrlib.models.crq.solver import CensoredProblem
 from qrlib.models.fit import LinearFit
 from qrlib.models.fit.distribution import estimate_tails
 from qrlib.plots.curves import plot_points
-from qrlib.validation import Floats, Mask
+from qrlib.validation import Floats, Indices, Mask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,9 +85,11 @@ class CrqFit(LinearFit, stored_as="crq"):
     def _least_squares(self) -> None:
         return None  # censoring biases it
 
-    def _draw_points(self, ax: Axes, x: np.ndarray, y: Floats) -> None:
-        seen = self.event[self.design.counted]
-        plot_points(ax, x[seen], y[seen])
+    def _draw_points(
+        self, ax: Axes, x: np.ndarray, rows: Indices, **style: Any
+    ) -> None:
+        y, seen = self.design.y[rows], self.event[rows]
+        plot_points(ax, x[seen], y[seen], **style)
         if not seen.all():
             ax.scatter(
                 x[~seen], y[~seen], s=16, marker="^", fc="none", ec="0.35", lw=0.6

@@ -8,6 +8,8 @@
 `effects`       ``marginal_effects``
 `distribution`  ``crossings``, ``cdf`` and ``density``
 `drawing`       ``plot`` and ``plot_coefficients``
+`least_squares` the mean on the same rows, for plots and tables
+`slices`        the groups, curves and bands that ``plot`` draws
 ==============  ===========================================================
 """
 

@@ -331,6 +331,8 @@ class QuantileFit(storage.Storable):
         """Label a matrix that has a column for each level."""
         if self._scalar:
             return pd.Series(values[:, 0], index, name=self.tau, copy=True)
+        if index.names == [None]:  # else "tau" would seem to head the rows' labels
+            index = index.rename("row")
         return pd.DataFrame(values, index, self._levels.view(), copy=True)
 
     def _per_level(self, values: Floats | Indices) -> PerLevel:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qrlib.errors import InputError, listing, nearest
-from qrlib.inference.methods import Options
+from qrlib.errors import InputError
+from qrlib.inference.methods import Options, given_options
+from qrlib.models.fit import slices
 from qrlib.models.fit.intervals import summarise
 from qrlib.models.summary import require_term
-from qrlib.plots.coefficients import chosen_terms, get_panels, plot_coefficient
-from qrlib.plots.curves import as_text, plot_curves, plot_points
-from qrlib.validation import Floats
+from qrlib.plots.coefficients import (
+    chosen_terms,
+    get_panels,
+    legend_below,
+    plot_coefficient,
+)
+from qrlib.plots.curves import as_text, plot_points
+from qrlib.plots.groups import Group, plot_groups
+from qrlib.plots.layout import add_legend, get_axes, log_x_axis
+from qrlib.validation import Indices, validate_flag
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from qrlib.models.fit.base import QuantileFit
-
-# A curve is drawn through few points, unless it then strays visibly from one of many.
-_FEW_POINTS, _MANY_POINTS = 200, 4000
-_VISIBLE = 3e-3  # as a share of the curves' range
 
 
 def plot(
@@ -35,11 +40,16 @@ def plot(
     xlabel: str | None = None,
     ylabel: str | None = None,
     points: bool = True,
+    by: str | Sequence[str] | None = None,
+    band: bool | Options = False,
+    log_x: bool | None = None,
+    legend: bool = True,
     **style: Any,
 ) -> Axes:
     """Draw the fitted quantiles against one covariate.
 
-    Other covariates are held at their median or their commonest level.
+    Each group that interacts with it gets its own curves, over its own range. Other
+    covariates are held at their median or their commonest level.
 
     Parameters
     ----------
@@ -53,8 +63,19 @@ def plot(
         The axis labels; by default the names in the formula.
     points : bool
         Whether to draw the observations too. A stored fit has none.
+    by : str or sequence of str, optional
+        The factors or indicators whose groups, at most 6, each get their curves. By
+        default those that share a term with `x`; ``[]`` for none.
+    band : bool or dict
+        Whether to shade each curve's `confidence_band`; or that method's options,
+        such as ``{"level": 0.9, "cluster": "firm"}``.
+    log_x : bool, optional
+        Whether the horizontal axis is logarithmic, in the column's own units. By
+        default it is if the formula reads only ``log(x)`` and `ax` is still empty.
+    legend : bool
+        Whether to list the levels and groups.
     **style
-        ``legend=False``, or options of ``Axes.plot`` such as ``linestyle="--"``.
+        Options of ``Axes.plot``, such as ``linestyle="--"``.
 
     Returns
     -------
@@ -64,45 +85,52 @@ def plot(
     if not design.variables:
         raise InputError(f"{design.formula!r} has no covariate to plot against.")
     x = design.variables[0] if x is None else x
-    if x not in design.variables:
-        raise InputError(
-            f"x must be a covariate of the formula ({listing(design.variables, 12)}),"
-            f" but got {x!r}.{nearest(x, design.variables)}"
+    slices.require_covariate(design, x, "x")
+    parts, left_out = slices.split(design, x, by)
+    if log_x is None:
+        is_empty = ax is None or not ax.has_data()
+        log_x = slices.is_logged(design, x) and (is_empty or _is_log(ax))
+    elif validate_flag(log_x, "log_x") and not slices.is_positive(design, x):
+        raise InputError(f"log_x needs positive numbers, which {x} does not hold.")
+    traced = [slices.trace(fit, x, part, log_x) for part in parts]
+    groups = [
+        Group(
+            as_text(slices.describe(part.held)), _for_axis(rows[x].to_numpy()), curves
         )
-    ax = plot_curves(
-        *_curves(fit, x),
-        fit.taus,
-        ax=ax,
-        xlabel=as_text(x) if xlabel is None else xlabel,
-        ylabel=as_text(design.response) if ylabel is None else ylabel,
-        **style,
-    )
+        for part, (rows, curves) in zip(parts, traced, strict=True)
+    ]
+    if isinstance(band, Mapping) or validate_flag(band, "band"):
+        options = band if isinstance(band, Mapping) else {}
+        bounds = slices.bounds(self, fit, [rows for rows, _ in traced], options)
+        for group, pair in zip(groups, bounds, strict=True):
+            group.bounds = pair
+
+    ax = get_axes(ax)
     if points and design.has_rows:
-        observed = _for_axis(design.column(x, x)[design.counted])
-        self._draw_points(ax, observed, design.y[design.counted])
+        observed = _for_axis(design.column(x, x))
+        for group, part in zip(groups, parts, strict=True):
+            group.observed = observed[part.rows]
+            group.points = partial(self._draw_points, ax, rows=part.rows)
+    plot_groups(ax, groups, fit.taus, **style)
+    if log_x:
+        log_x_axis(ax)
+    ax.set_xlabel(as_text(x) + " (log scale)" * log_x if xlabel is None else xlabel)
+    ax.set_ylabel(as_text(design.response) if ylabel is None else ylabel)
+    if legend:
+        held = left_out | (parts[0].held if len(parts) == 1 else {})
+        add_legend(ax, title=as_text(slices.describe(held)) or None)
     return ax
 
 
-def draw_points(self: QuantileFit, ax: Axes, x: np.ndarray, y: Floats) -> None:
-    """Draw the counted rows behind the curves."""
-    plot_points(ax, x, y)
+def draw_points(
+    self: QuantileFit, ax: Axes, x: np.ndarray, rows: Indices, **style: Any
+) -> None:
+    """Draw the response of some `rows` at `x`, behind the curves."""
+    plot_points(ax, x, self.design.y[rows], **style)
 
 
-def _curves(fit: QuantileFit, x: str) -> tuple[np.ndarray, Floats]:
-    """Return values of `x` at which to draw, and the quantiles there."""
-    design, covariate = fit.design, fit.design.ranges[x]
-    along = covariate.grid(_FEW_POINTS)
-    if covariate.is_label:
-        rows = design.typical_rows(**{x: along})
-        return _for_axis(rows[x].to_numpy()), fit._predict(rows)[0]
-    cornered = np.union1d(along, fit._corners(x))
-    fine = np.union1d(cornered, covariate.grid(_MANY_POINTS))
-    heights = fit._predict(design.typical_rows(**{x: fine}))[0]
-    curves = heights[fine.searchsorted(cornered)]
-    drawn = np.column_stack([np.interp(fine, cornered, curve) for curve in curves.T])
-    if np.abs(drawn - heights).max() <= _VISIBLE * np.ptp(heights):
-        return cornered, curves
-    return fine, heights
+def _is_log(ax: Axes | None) -> bool:
+    return ax is not None and ax.get_xscale() == "log"
 
 
 def _for_axis(values: np.ndarray) -> np.ndarray:
@@ -119,6 +147,9 @@ def plot_coefficients(
 ) -> np.ndarray:
     """Draw each coefficient against ``tau``, with its band and least squares.
 
+    The interval of least squares is that of `qrlib.table`, under the same options.
+    A thin line marks zero, unless that is far off.
+
     Parameters
     ----------
     terms : str or sequence of str, optional
@@ -134,22 +165,26 @@ def plot_coefficients(
     -------
     ndarray of Axes
     """
+    from qrlib.models.fit.least_squares import least_squares  # a fit itself
+
     names = chosen_terms(terms, self._shown())
     if not names:
         raise InputError(self._no_inference)
     for name in names:
         require_term(name, self._names)
     summary = summarise(self, {"se": "boot", **options} if uniform else options)
-    means = self._least_squares() if self.design.has_rows else None
+    mean = least_squares(self, given_options(options), summary.has_errors)
     axes = get_panels(len(names), ax)
     for name, panel in zip(names, axes, strict=True):
         plot_coefficient(
             summary.select(name).sort_index(),
-            None if means is None else means[self._names.index(name)],
+            None if mean is None else mean.select(name).iloc[0],
             uniform=summary.uniform_band(name).sort_index() if uniform else None,
             level=summary.level,
             name=name,
             legend=panel is axes[0] and summary.has_errors,
             ax=panel,
         )
+    if ax is None:
+        legend_below(axes)
     return axes

@@ -47,9 +47,8 @@ def hetlm(
     --------
     >>> import qrlib as qr
     >>> fit = qr.hetlm("log_income ~ poly(age, 5)", qr.load_dataset("age_income"))
-    >>> fit.predict({"age": [40]}, tau=[0.025, 0.975]).round(1)
-    tau  0.025  0.975
-    0     12.8   14.5
+    >>> fit.predict({"age": [40]}, tau=[0.025, 0.975]).loc[0].round(1).to_dict()
+    {0.025: 12.8, 0.975: 14.5}
     """
     correct_bias = validate_flag(correct_bias, "correct_bias")
     design = build_design(formula, data, weights=weights)

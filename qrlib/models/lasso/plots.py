@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qrlib.plots.curves import as_text, get_axes, tau_colour
+from qrlib.plots.curves import as_text, tau_colour
+from qrlib.plots.layout import add_legend, get_axes, log_x_axis
 from qrlib.validation import Floats
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def plot_held_out_loss(
 def mark_penalty(ax: Axes, lam: float, xlabel: str, ylabel: str) -> Axes:
     """Finish a plot against the penalty: a log axis, the fit's own value, a legend."""
     ax.axvline(lam, color="0.35", linestyle=":", label=f"λ = {lam:.3g}")
-    ax.set(xscale="log", xlabel=xlabel, ylabel=ylabel)
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    log_x_axis(ax)
+    add_legend(ax, beside=True)
     return ax

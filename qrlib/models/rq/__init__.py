@@ -97,9 +97,8 @@ def rq(
     >>> fit = qr.rq("runs ~ hits", qr.load_dataset("teams"), tau=[0.25, 0.75])
     >>> fit.params.loc["hits"].round(3).to_dict()
     {0.25: 0.516, 0.75: 0.498}
-    >>> fit.predict({"hits": [1000]}).round(1)
-    tau   0.25   0.75
-    0    451.8  556.6
+    >>> fit.predict({"hits": [1000]}).loc[0].round(1).to_dict()
+    {0.25: 451.8, 0.75: 556.6}
     """
     taus, noncrossing = validate_taus(tau), validate_flag(noncrossing, "noncrossing")
     if lasso is None and (len(unpenalised) or folds is not None):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qrlib.plots.curves import as_text, plot_bands, tau_colour
+from qrlib.plots.layout import add_legend, log_x_axis
 from qrlib.validation import Floats
 
 if TYPE_CHECKING:
@@ -33,5 +34,6 @@ def plot_penalty_path(table: pd.DataFrame, name: str, score: str, ax: Axes) -> N
         best = path["lam"].iloc[np.argmin(path["score"])]
         ax.plot(best, 0, "o", color=colour, markersize=11, fillstyle="none")
     xlabel = as_text(f"Penalty λ of {name}")
-    ax.set(xscale="log", xlabel=xlabel, ylabel=f"{score} above its lowest")
-    ax.legend()
+    ax.set(xlabel=xlabel, ylabel=f"{score} above its lowest")
+    log_x_axis(ax)
+    add_legend(ax)

@@ -13,8 +13,9 @@ from qrlib.inference.methods import Method
 from qrlib.inference.sample import Sample
 from qrlib.inference.uncertainty import Uncertainty
 from qrlib.matrices import to_dense
-from qrlib.models.fit import LinearFit, QuantileFit
+from qrlib.models.fit.base import QuantileFit
 from qrlib.models.fit.intervals import compute
+from qrlib.models.fit.linear import LinearFit
 from qrlib.models.summary import Summary, estimates_alone, tabulate
 from qrlib.validation import Floats, Mask
 
