@@ -1,16 +1,21 @@
 """Standard errors, intervals and tests: arrays in, an `Uncertainty` out.
 
 =============  ==============================================================
+`estimation`   what a model supplies, and the one route to its intervals
+`methods`      the options of ``summary``, and the method that they select
 `sample`       the rows of a fit, in well-conditioned coordinates
+`cautions`     which coefficients the data can give an interval for
+`robust`       the default: a sandwich that allows for an approximate formula
+`spread`       its standard errors, read off the score
+`joint`        its test of several restrictions
+`ties`         rounded responses and counts
+`two_way`      clusters in two ways
 `density`      estimates of the response's density at the fitted quantile
-`sandwich`     covariances built from those densities
-`path`         the score statistic of one estimate, as the fit moves along a line
-`score`        the default intervals, which invert that test
+`sandwich`     the classical covariances, built from those densities
+`score_test`   the score statistic of one estimate, as the fit moves on a line
+`score`        intervals that invert that test
 `rank`         intervals that invert the rank test exactly
-`resampling`   seeded resamples, spread over workers, with a progress bar
-`bootstrap`    the pairs bootstrap of a linear fit
-`support`      which coefficients the data can give an interval for
+`resampling`   seeded resamples, spread over workers
 `uncertainty`  the result that every method returns, and its Wald test
-`methods`      the options of ``summary``, and the choice among the above
 =============  ==============================================================
 """
