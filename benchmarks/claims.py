@@ -52,7 +52,7 @@ def nested(rng: Generator) -> Outcomes:
         RENTS.sample(200, replace=True, random_state=rng, ignore_index=True)
         for _ in range(2)
     )
-    data = data.join(others[["area", "yearc", "rent", "rentsqm"]], rsuffix="2")
+    data = data.join(others.add_suffix("2"))
     small = qr.rq("rent ~ area", data, 0.9)
     large = qr.rq("rent ~ area + area2 + yearc2 + rent2 + rentsqm2", data, 0.9)
     return {

@@ -123,6 +123,15 @@ def test_a_function_that_is_not_on_the_list_is_not_looked_up(path):
         qr.load(path)
 
 
+def test_a_stored_spline_fit_says_that_new_bands_need_its_rows(tmp_path):
+    qr.rqss("y ~ qss(x, lam=1)", DATA).save(tmp_path / "fit")
+    loaded = qr.load(tmp_path / "fit")
+    with pytest.raises(qr.InputError, match="needs the rows"):
+        loaded.confidence_band(NEW)
+    with pytest.raises(qr.InputError, match="needs the rows"):
+        loaded.partial_effect("x", [1.0])
+
+
 def test_a_newer_format_is_refused(path):
     rewrite(path, lambda text: text.replace('"format": 1', '"format": 2'))
     with pytest.raises(qr.InputError, match="newer qrlib"):

@@ -195,7 +195,9 @@ def infer(model: Estimation, method: Method) -> Inference:
     smooth, widths, remarks = _without_ties(model, method)
     biases = smooth.biases if method.se in _GENERAL else []
     if method.se == "boot" and (smooth is not model or biases):
-        method = replace(method, interval="normal")  # percentiles show no such errors
+        if method.interval == "percentile":
+            remarks.append("The intervals are normal ones, to allow for bias.")
+        method = replace(method, interval="normal")
     gaps = [list(smooth.gaps(k, groups, method)) for k in range(len(taus))]
     withheld, _ = describe_gaps(gaps, taus, model.columns)
 

@@ -274,7 +274,8 @@ class RqssFit(QuantileFit, stored_as="rqss"):
 
     @cached_property
     def _grid(self) -> Grid:
-        return Grid(self._problem, self.design.weighted_rows()[2], int(self._edf.max()))
+        weights = self.design.weighted_rows()[2]  # a stored fit says that it has none
+        return Grid(self._problem, weights, int(self._edf.max()))
 
     def _estimation(self) -> AdditiveEstimation:
         columns = [*self.design.columns, *self._terms]
