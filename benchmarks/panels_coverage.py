@@ -1,6 +1,6 @@
 """The coverage of the intervals for panels, also where their assumptions fail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -36,6 +36,8 @@ class Setting:
     has_years: bool = False
     is_dated: bool = True  # whether the table has a column of periods
     is_switched: bool = False  # whether the covariate is 0, and 1 from some period on
+    is_late: bool = False  # whether that period is the last, and in half the units
+    weigh: Callable[..., np.ndarray] | None = None  # from a generator, x and the years
     passing: float = 0  # the share of the errors' variance that has no memory
     is_bent: bool = False  # whether the covariate moves the upper half alone
     is_mundlak: bool = False  # whether effects are linear in the covariate's mean
@@ -55,6 +57,8 @@ class Setting:
         if self.is_switched:
             start = rng.integers(1, 1.5 * self.periods, effect.shape)
             x = 1.0 * (np.arange(self.periods) >= start)
+        if self.is_late:
+            x = 1.0 * (np.arange(self.periods) == self.periods - 1) * (start % 2)
         if self.is_mundlak:
             effect = x.mean(axis=1, keepdims=True)
         moved = u.clip(0) if self.is_bent else u
@@ -65,8 +69,8 @@ class Setting:
         data = pd.DataFrame(
             {"y": y.ravel(), "x": x.ravel(), "unit": unit.ravel(), "year": year.ravel()}
         )
-        if "weights" in self.options:
-            data["w"] = rng.lognormal(0, 0.7, len(data))
+        if self.weigh:
+            data["w"] = self.weigh(rng, x, year).ravel()
         data = data if self.is_dated else data.drop(columns="year")
         chance = rng.uniform(2 * self.kept - 1, 1, (self.units, 1))
         return data[(rng.uniform(size=shape) < chance).ravel()]
@@ -74,7 +78,7 @@ class Setting:
     def fit(self, data: pd.DataFrame) -> qr.QuantileFit:
         """Return the fit to a sample."""
         formula = "y ~ x | unit" + " + year" * self.has_years
-        return self.model(formula, data, TAUS, **self.options)
+        return self.model(formula, data, TAUS, weights=data.get("w"), **self.options)
 
     def summary(self, fit: qr.QuantileFit) -> pd.DataFrame:
         """Return the table of a fit's default summary."""
@@ -98,6 +102,22 @@ class Setting:
         return 1 + self.spread * (q.clip(0) if self.is_bent else q)
 
 
+def log_normal(rng: np.random.Generator, x: np.ndarray, year: np.ndarray) -> np.ndarray:
+    """Return weights that go with nothing."""
+    return rng.lognormal(0, 0.7, x.shape)
+
+
+def kernel(rng: np.random.Generator, x: np.ndarray, year: np.ndarray) -> np.ndarray:
+    """Return weights that favour the middle years."""
+    return stats.norm.pdf(year, year.mean(), 1.5)
+
+
+def if_treated(rng: np.random.Generator, x: np.ndarray, year: np.ndarray) -> np.ndarray:
+    """Return weights that count a treated row four times."""
+    return 1 + 3 * x
+
+
+SWITCH: dict[str, Any] = {"memory": 0.5, "is_switched": True}
 CRE = {"method": "cre"}
 PERSISTENT: dict[str, Any] = {"model": qr.rq, "memory": 0.7, "is_switched": True}
 SETTINGS = [
@@ -106,12 +126,23 @@ SETTINGS = [
     Setting("… skewed errors", 1000, 8, SKEWED),
     Setting("… heavy tails, with years", 1000, 8, HEAVY, has_years=True),
     Setting("… 1 to 12 rows a unit", 1000, 12, kept=0.55),
-    Setting("… log-normal weights", 1000, 8, options={"weights": "w"}),
+    Setting("… log-normal weights", 1000, 8, weigh=log_normal),
+    Setting("… kernel weights over the years", 1000, 8, weigh=kernel),
+    Setting(
+        "… x switches on, weights go with it",
+        1000,
+        8,
+        is_switched=True,
+        weigh=if_treated,
+    ),
     Setting("… four periods", 1000, 4),
+    Setting("… four periods, log-normal weights", 1000, 4, weigh=log_normal),
     Setting("… few units", 50, 20),
     Setting("… AR(1) errors, 0.5", 1000, 8, memory=0.5),
     Setting("… AR(1), 0.8", 1000, 8, memory=0.8),
-    Setting("… AR(1), 0.5, x switches on", 1000, 8, memory=0.5, is_switched=True),
+    Setting("… AR(1), 0.5, x switches on", 1000, 8, **SWITCH),
+    Setting("… the same, weights go with x", 1000, 8, weigh=if_treated, **SWITCH),
+    Setting("… AR(1), 0.5, x on in the last period", 1000, 8, is_late=True, **SWITCH),
     Setting("… AR(1), 0.8, plus noise", 1000, 8, memory=0.8, passing=0.5),
     Setting("… AR(1), 0.5, no column of periods", 1000, 8, memory=0.5, is_dated=False),
     Setting("… AR(1), 0.5, small", 200, 5, memory=0.5),

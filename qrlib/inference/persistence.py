@@ -5,6 +5,7 @@ correlations mislead. Their changes do not: over ``k`` periods, the mean squared
 is proportional to one less the errors' correlation.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -104,6 +105,17 @@ class Persistence:
         noise = np.random.default_rng(0).standard_normal((_DRAWS, len(self._lags)))
         draws = self._squares + noise @ matrix_root(self._misses.T @ self._misses).T
         return _LEVER * float(np.log(self._shown(draws)).std())
+
+    def multiplier(self, units: Indices) -> Callable[[Floats], Floats]:
+        """Return the product with the errors' correlation matrix, for rows in order."""
+        # The inverse of an AR(1)'s matrix is tridiagonal, and these are its factors.
+        decays = self.decay * (np.diff(units) == 0)
+        factors = np.append(1 / (1 - decays**2), 1), -decays
+
+        def multiply(values: Floats) -> Floats:
+            return values + self.share * (lapack.dpttrs(*factors, values)[0] - values)
+
+        return multiply
 
     def simulate(self, units: int, periods: int, rng: np.random.Generator) -> Floats:
         """Return standard normal errors that persist like these, a row a unit."""

@@ -22,7 +22,7 @@ KERNEL = np.exp(-0.5 * ((DATA["x"] - 1.5) / 0.06) ** 2)
         (partial(qr.rq, noncrossing=True), "y ~ x"),
         (qr.rqss, "y ~ qss(x, lam=1)"),
         (qr.qlm, "y ~ x"),
-        (qr.rq_panel, "y ~ x | site"),
+        (qr.rq_panel, "y ~ z | site"),
         (partial(qr.rq_panel, method="cre"), "y ~ x | site"),
         (qr.rq_iv, "y ~ x + [z ~ nudge]"),
         (qr.rq_unconditional, "y ~ x"),

@@ -23,14 +23,18 @@ TAUS = [0.1, 0.9]
 
 
 @pytest.mark.parametrize("name", ["uncorrected", "corrected"])
-def test_moments_agree_with_their_definition_in_r(name, monkeypatch):
+@pytest.mark.parametrize("rows_weigh", ["even", "weighted"])
+def test_moments_agree_with_their_definition_in_r(name, rows_weigh, monkeypatch):
     # R cannot draw our random halves, so both sides take the early and the late years.
     rows = MEN.groupby("person")["year"].transform("size")
     half = 2 * MEN["person"] + (MEN["year"] - 1980 >= rows // 2)
     halves = Effects(np.column_stack([half, MEN["year"]]))
     monkeypatch.setattr("qrlib.models.panel.fit.cut_in_two", lambda *_: halves)
-    fit = qr.rq_panel(WAGES, MEN, R["taus"], correct_bias=name == "corrected")
-    assert_allclose(fit.params, R[name], rtol=1e-7)
+    weights = None if rows_weigh == "even" else 1 + 2 * MEN["union"] + MEN["year"] % 3
+    fit = qr.rq_panel(
+        WAGES, MEN, R["taus"], weights=weights, correct_bias=name == "corrected"
+    )
+    assert_allclose(fit.params, R[name][rows_weigh], rtol=1e-7)
 
 
 def test_correlated_effects_reach_the_loss_of_r():
@@ -98,6 +102,20 @@ def test_the_correction_allows_for_weights_that_vary_within_a_unit():
     assert_allclose(fit.predict({"x": [1]}).loc[0], 1 + 2 * ndtri(TAUS), atol=0.15)
     with pytest.raises(qr.InputError, match="weights are so uneven"):
         qr.rq_panel("y ~ x | unit", data, weights=data["w"] ** 5)
+
+
+@pytest.mark.parametrize(("decay", "weight"), [(0, 3), (0.6, 1), (0.6, 3)])
+def test_the_pull_of_a_row_on_its_units_effect_is_not_taken_for_scale(decay, weight):
+    # Rows treated in the last year are heavy, or have few errors like their own.
+    data = persistent(4000, decay)
+    errors = (data["y"] - data["x"]) / (1 + data["x"])
+    data["x"] = 1.0 * (data["year"] == 7) * (data["unit"] % 2)
+    data["y"], weights = data["x"] + errors, 1 + (weight - 1) * data["x"]
+    fit = qr.rq_panel("y ~ x | unit", data, TAUS, weights=weights)
+    plain = qr.rq_panel("y ~ x | unit", data, TAUS, weights=weights, correct_bias=False)
+    # The treatment adds 1 at every level, with a standard error of 0.05.
+    assert_allclose(fit.params.loc["x"], 1, atol=0.1)
+    assert np.ptp(fit.params) < 0.1 and np.ptp(plain.params) > 0.2
 
 
 def test_the_periods_are_found_in_any_form():
@@ -182,15 +200,23 @@ def test_units_seen_once_add_nothing_and_are_counted():
 
 def test_scales_that_are_not_positive_are_counted_and_warned_of():
     data = panel(200, 6)
-    data["y"] = data["z"] * data["x"] ** 5
+    data["y"] = data["z"] * data["x"] ** 2
+    with pytest.raises(qr.InputError, match=r"not positive.* tau = 0\.02, so"):
+        qr.rq_panel("y ~ x | unit", data, [0.02, 0.5])
     with pytest.warns(qr.QrlibWarning, match="scale is not positive"):
-        fit = qr.rq_panel("y ~ x | unit", data, TAUS)
+        fit = qr.rq_panel("y ~ x | unit", data.drop(columns="year"), [0.3, 0.7])
     resid = data["y"] - data["x"] * fit.location["x"]
     sizes = (resid - resid.groupby(data["unit"]).transform("mean")).abs()
     own = data["x"] * fit.scale["x"]
     scales = own + (sizes - own).groupby(data["unit"]).transform("mean")
     assert fit.n_not_positive == (scales <= 0).sum()
     assert np.isfinite(fit.summary().table).all(axis=None)
+
+
+def test_a_tail_too_thin_for_the_units_rows_gets_no_interval():
+    fit = qr.rq_panel("y ~ x | unit", panel(2000, 4, spread=0.1), [0.02, 0.05])
+    with pytest.warns(qr.QrlibWarning, match="0.02: the units have too few rows"):
+        assert fit.bse.loc["x"].isna().tolist() == [True, False]
 
 
 def test_a_covariate_that_varies_in_one_unit_gets_no_interval():

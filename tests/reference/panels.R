@@ -8,48 +8,72 @@ taus <- c(0.13, 0.47, 0.89)
 men <- read.csv("data/union_wages.csv")
 men <- men[men$person < 1600 & men$year <= 1983 + men$person %% 5, ]
 men$half <- 2 * men$person + (men$year - 1980 >= ave(men$year, men$person, FUN = length) %/% 2)
-on <- function(y, ...) lm(reformulate(c(...), "y"), cbind(men, y = y))
 slopes <- c("union", "married")
 whole <- c("factor(person)", "factor(year)")
-
-location <- on(men$log_wage, slopes, whole)
-shift <- function(effects) {
-  r <- resid(on(resid(location), effects))
-  gamma <- coef(on(abs(r), slopes, whole))[slopes]
-  own <- drop(as.matrix(men[slopes]) %*% gamma)
-  scale <- own + fitted(on(abs(r) - own, effects))
-  outer(gamma, quantile(r / pmax(scale, 1e-12), taus, type = 1))
-}
-plain <- shift(whole)
-halved <- shift(c("factor(half)", "factor(year)"))
-
-# Errors that persist: fit their correlations to the mean squared changes, and compare how
-# the residuals' spreads respond to gamma with them and without.
 apart <- outer(men$year, men$year, "-") * outer(men$person, men$person, "==")
-changes <- outer(resid(location), resid(location), "-")[apart > 0]^2
-lag <- apart[apart > 0]
-misses <- function(decay, share) .lm.fit(cbind(1 - share * decay^lag), changes)$residuals
-best_of <- function(share_at) {
-  grid <- data.frame(decay = seq(-0.9, 0.9, length.out = 360))
-  grid$share <- sapply(grid$decay, share_at)
-  grid[which.min(mapply(function(...) sum(misses(...)^2), grid$decay, grid$share)), ]
+
+# Errors that persist: fit their correlations to the residuals' mean squared changes.
+correlations <- function(r, w) {
+  changes <- outer(r, r, "-")[apart > 0]^2
+  lag <- apart[apart > 0]
+  man <- men$person[row(apart)[apart > 0]]
+  counts <- ave(w, men$person)[row(apart)[apart > 0]]
+  misses <- function(decay, share) lm.wfit(cbind(1 - share * decay^lag), changes, counts)$residuals
+  best_of <- function(share_at) {
+    grid <- data.frame(decay = seq(-0.9, 0.9, length.out = 360))
+    grid$share <- sapply(grid$decay, share_at)
+    grid[which.min(mapply(function(...) sum(counts * misses(...)^2), grid$decay, grid$share)), ]
+  }
+  best <- best_of(function(decay) {
+    b <- coef(lm(changes ~ I(decay^lag), weights = counts))
+    if (b[1] > 0) min(max(-b[2] / b[1], 0), 1) else 1
+  })
+  # The share is 1 unless that curve beats a flat one by 2.5 standard errors, over the men.
+  flat <- changes - weighted.mean(changes, counts)
+  gains <- rowsum(counts * flat * (flat - misses(best$decay, best$share)), man)
+  if (sum(gains) <= 2.5 * sqrt(sum(gains^2))) best <- best_of(function(decay) 1)
+  ifelse(apart != 0, best$share * best$decay^abs(apart), diag(nrow(men)))
 }
-best <- best_of(function(decay) {
-  b <- coef(lm(changes ~ I(decay^lag)))
-  if (b[1] > 0) min(max(-b[2] / b[1], 0), 1) else 1
-})
-# The share is 1 unless that curve beats a flat one by 2.5 standard errors, over the men.
-flat <- changes - mean(changes)
-gains <- rowsum(flat * (flat - misses(best$decay, best$share)), men$person[row(apart)[apart > 0]])
-if (sum(gains) <= 2.5 * sqrt(sum(gains^2))) best <- best_of(function(decay) 1)
-within <- sapply(slopes, function(x) resid(on(men[[x]], whole)))
-response <- function(share) Reduce(`+`, lapply(split(seq_len(nrow(men)), men$person), function(rows) {
-  R <- share * best$decay^abs(apart[rows, rows])
-  diag(R) <- 1
-  left <- 1 - mean(R)
-  t(within[rows, ]) %*% (diag(left, length(rows)) - R / length(rows)) %*% within[rows, ] / sqrt(left)
-}))
-stretch <- solve(response(best$share), response(0))
+
+moments <- function(w) {
+  on <- function(y, ...) lm(reformulate(c(...), "y"), cbind(men, y = y, w = w), weights = w)
+  gamma_of <- function(sizes) coef(on(sizes, slopes, whole))[slopes]
+  location <- on(men$log_wage, slopes, whole)
+  within <- sapply(slopes, function(x) resid(on(men[[x]], whole)))
+  shares <- function(group) w / ave(w, men[[group]], FUN = sum)
+
+  # The spread of each error less its group's weighted mean, given the errors' covariances.
+  spreads <- function(group, V) {
+    M <- diag(nrow(men)) - t(outer(men[[group]], men[[group]], "==") * shares(group))
+    sqrt(rowSums((M %*% V) * M))
+  }
+  factors <- function(group, R) sqrt(1 - 1 / ave(w, men[[group]], FUN = length)) / spreads(group, R)
+  shift <- function(group, factors) {
+    effects <- c(sprintf("factor(%s)", group), "factor(year)")
+    r <- factors * resid(on(resid(location), effects))
+    gamma <- gamma_of(abs(r))
+    own <- drop(as.matrix(men[slopes]) %*% gamma)
+    u <- r / pmax(own + fitted(on(abs(r) - own, effects)), 1e-12)
+    below <- cumsum(w[order(u)]) / sum(w)
+    outer(gamma, sort(u)[findInterval(taus - 1e-10, below) + 1])
+  }
+  # How the fitted gamma moves with the true one, by numerical differentiation.
+  response <- function(group, R) apply(within, 2, function(x) {
+    at <- function(gamma) spreads(group, R * outer(1 + gamma * x, 1 + gamma * x))
+    gamma_of(factors(group, R) * (at(1e-5) - at(-1e-5)) / 2e-5)
+  })
+
+  own <- sapply(c("person", "half"), function(group) weighted.mean(shares(group), w))
+  jackknife <- function(f) f("person") + own[[1]] / diff(own)[[1]] * (f("person") - f("half"))
+  R <- correlations(resid(location), w)
+  # Even weights aim at the jackknife's response to independent errors; these others at 1.
+  wanted <- if (var(w) > 0) diag(2) else jackknife(function(g) response(g, diag(nrow(men))))
+  stretch <- solve(jackknife(function(g) response(g, R)), wanted)
+  shifts <- list(shift("person", 1), stretch %*% jackknife(function(g) shift(g, factors(g, R))))
+  lapply(shifts, function(each) unname(coef(location)[slopes] + each))
+}
+even <- moments(rep(1, nrow(men)))
+weighted <- moments(1 + 2 * men$union + men$year %% 3)
 
 means <- function(x) ave(x, men$person)
 years <- model.matrix(~ factor(year), men)[, -1]
@@ -73,8 +97,8 @@ jsonlite::write_json(
   list(
     quantreg = as.character(packageVersion("quantreg")),
     taus = taus,
-    uncorrected = unname(coef(location)[slopes] + plain),
-    corrected = unname(coef(location)[slopes] + stretch %*% (2 * plain - halved)),
+    uncorrected = list(even = even[[1]], weighted = weighted[[1]]),
+    corrected = list(even = even[[2]], weighted = weighted[[2]]),
     cre_loss = rq(model, taus, men)$rho,
     iv = setNames(split(iv, row(iv)), c("member", "income", "lower", "upper"))
   ),

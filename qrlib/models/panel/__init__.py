@@ -65,7 +65,7 @@ def rq_panel(
     >>> men = qr.load_dataset("union_wages")
     >>> fit = qr.rq_panel("log_wage ~ union | person + year", men, [0.1, 0.9])
     >>> fit.params.loc["union"].round(2).to_dict()
-    {0.1: 0.08, 0.9: 0.09}
+    {0.1: 0.09, 0.9: 0.08}
     """
     validate_taus(tau)
     correct_bias = validate_flag(correct_bias, "correct_bias")

@@ -23,20 +23,24 @@ from qrlib.matrices import to_dense
 from qrlib.models.fit.absorbed import SHORTEST, absorb, cut_in_two, units_of
 from qrlib.models.fit.linear import AbsorbedFit
 from qrlib.models.fit.periods import Periods, in_order
-from qrlib.models.panel.moments import Moments, Panel
-from qrlib.models.panel.stretch import stretch
+from qrlib.models.panel.correction import Correction, Corrections, correlator
+from qrlib.models.panel.location import Location, Panel
+from qrlib.models.panel.moments import Moments
 from qrlib.progress import progress
 from qrlib.validation import Floats, Indices, Mask, validate_taus
 
 _NOTHING_LEFT = 1e-10  # tolerance: a share of the whole that counts as none
 _MANY_NOT_POSITIVE = 0.05  # the share of such scales that earns a warning
 _OUTLYING, _FEW_ROWS = 0.25, 100  # so does one row with this share, among more rows
+_MOST_UNSCALED = 1 / 2  # a level is refused if such rows make up more of its tail
 _MOST_OWN_SHARE = 1 / 2  # as in a unit of two rows, whose residuals have one size
 _FEWEST_CLUSTERS = 2.5  # in effect; with fewer, a covariate gets no interval
 # The jackknife leaves a bias of about its correction times this over a unit's rows,
-# and more under uneven weights. It was chosen by simulation; intervals depend on it.
+# and more under uneven weights. These three were chosen by simulation.
 _BIAS_LEFT = 1.0
-_STRETCH_DOUBT = 1 / 3  # likewise, the share of the stretch that may be wrong
+# With T rows a unit, the jackknife fails in a tail of less than this over T squared.
+_THINNEST_TAIL = 0.45
+_DOUBT = 1 / 3  # the share of a correction for persistence that may be wrong
 
 
 class PanelFit(AbsorbedFit, stored_as="panel"):
@@ -46,7 +50,7 @@ class PanelFit(AbsorbedFit, stored_as="panel"):
     ----------
     location, scale : Series
         Each covariate's effect on the mean, and on the mean absolute error. The scale
-        is as the whole units give it, without the correction.
+        is as the whole units give it, before the jackknife.
     n_short : int
         The units with too few rows to tell of the scale.
     n_not_positive : int
@@ -71,7 +75,7 @@ class PanelFit(AbsorbedFit, stored_as="panel"):
             design, tau, model.estimates, moments.residuals(), panel.effects
         )
         terms = pd.Index(design.columns, name="term")
-        self.location = pd.Series(transform @ moments.beta, terms)
+        self.location = pd.Series(transform @ moments.location.beta, terms)
         self.scale = pd.Series(transform @ moments.whole.gamma, terms)
         self.n_short, self.n_not_positive = model.n_short, model.n_not_positive
         self._is_corrected, self._clusters = panel.halves is not None, units_of(design)
@@ -95,10 +99,17 @@ def fit_moments(
     """Return Machado and Santos Silva's fit."""
     with progress("Fitting"):
         model = _PanelEstimation(design, validate_taus(tau), correct_bias, periods)
+        if len(lost := model.taus[model.moments.unscaled > _MOST_UNSCALED]):
+            raise InputError(
+                "The fitted scale is not positive in most of the rows beyond tau = "
+                f"{', '.join(f'{each:g}' for each in lost)}, so they cannot be ranked. "
+                "Try levels nearer the median, the logarithm of the response or of a "
+                "skewed covariate, or method='cre'."
+            )
         if correct_bias:
             model.moments.lift = model.find_lift()
         fit = PanelFit(design, tau, model)
-    squares = model.sample.weigh((model.moments.whole.resid / np.ptp(design.y)) ** 2)
+    squares = model.sample.weigh((model.moments.location.resid / np.ptp(design.y)) ** 2)
     if (
         len(squares) > _FEW_ROWS
         and (share := squares.max() / squares.sum()) > _OUTLYING
@@ -118,7 +129,9 @@ def fit_moments(
     return fit
 
 
-def _panel(design: Design, sample: AbsorbedSample, correct_bias: bool) -> Panel:
+def _panel(
+    design: Design, sample: AbsorbedSample, correct_bias: bool, periods: Periods | None
+) -> Panel:
     """Return the rows in safe coordinates, or raise if they say nothing of scale."""
     X, y, effects = to_dense(sample.X), sample.y - np.median(sample.y), sample.effects
     units, Z = effects.codes[effects.largest], sample.Z
@@ -132,17 +145,13 @@ def _panel(design: Design, sample: AbsorbedSample, correct_bias: bool) -> Panel:
             f"To model the scale, {design.response} and every covariate must vary "
             f"within some units of {fewest} rows or more. Use method='cre'."
         )
-    halves = cut_in_two(effects, X, sample.y) if correct_bias else None
+    weights, halves = sample.weigh(np.ones(len(y))), None
+    if correct_bias:  # rows that differ only in weight or period must not swap halves
+        others = [weights, periods.codes] if periods else [weights]
+        halves = cut_in_two(effects, np.vstack([*others, X.T]).T, sample.y)
     is_long = sizes >= (SHORTEST if correct_bias else 2)
     X = (sample.transform.T @ (X - X.mean(axis=0)).T).T
-    panel = Panel(X, y, effects, halves, is_long, sample.weigh(np.ones(len(y))))
-    if correct_bias and panel.own_share > _MOST_OWN_SHARE:
-        raise InputError(
-            "The weights are so uneven that the typical row holds "
-            f"{panel.own_share:.0%} of its unit's, which leaves too little to model "
-            "the scale. Use method='cre', or weights that vary less within a unit."
-        )
-    return panel
+    return Panel(X, y, effects, halves, is_long, weights)
 
 
 def _least_information(rows: Floats) -> float:
@@ -162,10 +171,10 @@ class _PanelEstimation(TargetedEstimation):
         X, y, weights = design.weighted_rows()
         sample = AbsorbedSample(to_dense(X), y, weights, *absorb(design))
         self.sample, self.taus = sample, taus
-        self.panel = _panel(design, sample, correct_bias)
-        self.moments = Moments(self.panel, self.panel.weights, taus)
-        if periods is not None:
-            self.moments.stretch = self._stretch
+        self.panel = _panel(design, sample, correct_bias, periods)
+        self._location = Location(self.panel, self.panel.weights)
+        self._correction = self._correction_for(persists=periods is not None)
+        self.moments = Moments(self._location, taus, self._correction)
         # The fit is built from means, so it passes through no row.
         levels = zip(taus, (sample.transform @ self.moments.coef).T, strict=True)
         fits = [sample.quantile(tau, coef, np.ones(sample.n)) for tau, coef in levels]
@@ -180,7 +189,12 @@ class _PanelEstimation(TargetedEstimation):
                 "The errors of rq_panel need clusters, as a unit's rows share its "
                 "effects. Leave cluster=False and block out."
             )
-        return super().gaps(k, groups, method)
+        yield from super().gaps(k, groups, method)
+        if self._correction is not None:
+            tail = min(self.taus[k], 1 - self.taus[k])
+            if tail < _THINNEST_TAIL * self._corrections.own_share**2:
+                reason = "the units have too few rows to show so thin a tail"
+                yield Gap(np.ones(self.sample.p, bool), reason)
 
     def comments(self, method: Method) -> tuple[list[str], list[str]]:
         counts = {
@@ -207,15 +221,33 @@ class _PanelEstimation(TargetedEstimation):
     @cached_property
     def _persistence(self) -> Persistence:
         """That of the errors in order of the periods, or else of the table's rows."""
-        rows, moments = self._in_order, self.moments
-        resid, weights = moments.whole.resid[rows], moments.location.weights[rows]
-        return Persistence(self.panel.effects.codes[0][rows], resid, weights)
+        rows, location = self._in_order, self._location
+        resid = location.long.remove(location.resid)[rows]
+        units = self.panel.effects.codes[0][rows]
+        return Persistence(units, resid, location.weights[rows])
 
     @cached_property
-    def _stretch(self) -> Floats:
-        rows, within = self._in_order, self.moments.location
-        units = self.panel.effects.codes[0][rows]
-        return stretch(self._persistence, units, within.X[rows], within.weights[rows])
+    def _corrections(self) -> Corrections:
+        assert self.panel.halves is not None
+        found = Corrections(self.panel.effects, self.panel.halves, self._location.long)
+        if found.own_share > _MOST_OWN_SHARE:
+            raise InputError(
+                "The weights are so uneven that the typical row holds "
+                f"{found.own_share:.0%} of its unit's, which leaves too little to "
+                "model the scale. Use method='cre', or weights that vary less within a "
+                "unit."
+            )
+        return found
+
+    def _correction_for(self, persists: bool) -> Correction | None:
+        if self.panel.halves is None:
+            return None
+        if not persists:
+            return self._corrections.under(None)
+        units = self.panel.effects.codes[0]
+        return self._corrections.under(
+            correlator(self._persistence, units, self._in_order)
+        )
 
     def _quantiles_under(self, persistence: Persistence | None) -> UnitQuantiles:
         effects, weights = self.panel.effects, self.panel.weights
@@ -253,24 +285,34 @@ class _PanelEstimation(TargetedEstimation):
         return self._estimates(self.moments)
 
     def refit(self, weights: Floats) -> Floats:
-        moments = Moments(self.panel, weights, self.taus)
-        moments.stretch, moments.lift = self.moments.stretch, self.moments.lift
+        moments = Moments(Location(self.panel, weights), self.taus, self._correction)
+        moments.lift = self.moments.lift
         return self._estimates(moments)
+
+    @cached_property
+    def _slope_biases(self) -> list[Floats]:
+        assert self._correction is not None
+        moments, correction = self.moments, self._correction
+        left = _BIAS_LEFT * self._corrections.own_share * correction.step
+        other = self._correction_for(persists=self.periods is None)
+        assert other is not None
+        moved = Moments(self._location, self.taus, other).coef - moments.coef
+        found = [left * correction.stretch @ moments.jackknife]
+        if self.periods is None:
+            return [*found, moved]
+        # The stretch and the factors may cancel, but their errors need not.
+        stretched = (other.stretch - correction.stretch) @ moments.shifts
+        return [*found, _DOUBT * stretched, _DOUBT * (moved - stretched)]
 
     @property
     def biases(self) -> list[Floats]:
         """What the jackknife leaves, and the doubt over errors that persist."""
-        if self.panel.halves is None:
+        if self._correction is None:
             return []
-        moments, share = self.moments, self.panel.own_share * self.panel.step**2
-        jackknife = moments.beta[:, None] + moments.shifts - moments.uncorrected
-        stretched = self._stretch @ moments.shifts - moments.shifts
-        doubt = 1 if self.periods is None else _STRETCH_DOUBT
-        slopes = [_BIAS_LEFT * share * jackknife, doubt * stretched]
-        found = [self.padded(self.sample.transform @ bias) for bias in slopes]
+        found = [self.padded(self.sample.transform @ b) for b in self._slope_biases]
         if self.targets is None:
             return found
-        return [*found, self.on_targets(self._persistence.doubt * moments.heights)]
+        return [*found, self.on_targets(self._persistence.doubt * self.moments.heights)]
 
     def analytic(self, method: Method, skip: Mask) -> tuple[Uncertainty, list[Gap]]:
         """Add up each cluster's influence on all three steps."""

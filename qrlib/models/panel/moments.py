@@ -9,22 +9,20 @@ A unit's few residuals lie closer to their own mean than its errors do, so ``q *
 comes out too small, by an amount proportional to one over the unit's rows. With every
 unit cut in two that error doubles, so twice the first estimate less the second is free
 of it. That is the half-panel jackknife. `beta` has no such bias, and is left alone.
-Weights that vary within a unit call for a longer step, which `Panel.step` gives. Errors
-that persist shrink the product further, which `stretch` undoes.
+Weights that vary within a unit, and errors that persist, call for more: a `Correction`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from qrlib.inference.density import hall_sheather
-from qrlib.solvers.effects import Effects
-from qrlib.validation import Floats, Indices, Mask
+from qrlib.models.panel.correction import Correction
+from qrlib.models.panel.location import Location
+from qrlib.validation import Floats, Indices
 
 # Tolerances.
-_NO_WEIGHT = 1e-14  # places a unit's own effects, and moves nothing else
 _LEAST_SCALE = 1e-9  # of the mean scale; a row with less lies beyond every quantile
 # Of the mean scale. It keeps single rows from ruling the standard errors.
 _SMALL_SCALE = 0.1
@@ -32,82 +30,23 @@ _SMALL_SCALE = 0.1
 Total = Callable[[Floats], Floats]  # sums over each cluster's rows
 
 
-@dataclass(frozen=True, eq=False)
-class Panel:
-    """The rows of a fit.
-
-    Attributes
-    ----------
-    X, y : ndarray
-        Centred, and `X` with columns of like size. Matrices of so many rows are kept
-        column by column, since NumPy is slow along a short row.
-    effects : Effects
-    halves : Effects or None
-        The same with each unit cut in two, if the bias is to be corrected.
-    is_long : ndarray of bool
-        Whether a row's unit has enough rows to tell of the scale.
-    weights : ndarray
-    """
-
-    X: Floats
-    y: Floats
-    effects: Effects
-    halves: Effects | None
-    is_long: Mask
-    weights: Floats
-
-    def _own_share(self, units: Indices) -> float:
-        shares = self.weights / np.bincount(units, self.weights)[units]
-        return float(np.average(shares, weights=self.weights * self.is_long))
-
-    @cached_property
-    def own_share(self) -> float:
-        """The share that the average row has in the weight of its unit."""
-        return self._own_share(self.effects.codes[self.effects.largest])
-
-    @cached_property
-    def step(self) -> float:
-        """The bias of whole units, over what halving them adds to it.
-
-        The bias goes with `own_share`, so this is 1 if a unit's rows weigh the same.
-        """
-        assert self.halves is not None
-        added = (
-            self._own_share(self.halves.codes[self.effects.largest]) - self.own_share
-        )
-        return self.own_share / added
-
-
-class _Within:
-    """Weighted least squares on the covariates and the effects."""
-
-    def __init__(self, X: Floats, effects: Effects, weights: Floats) -> None:
-        self.weights, self.remove = weights, effects.remover(weights)
-        self.X = self.remove(X)
-        weighted = self.X * weights[:, None]
-        # A row of this, times that row's response, is what it adds to the slopes.
-        self.shares = (np.linalg.inv(weighted.T @ self.X) @ weighted.T).T
-
-    def fit(self, y: Floats) -> tuple[Floats, Floats]:
-        """Return the slopes and the residuals."""
-        y = self.remove(y)
-        slopes = y @ self.shares
-        return slopes, y - self.X @ slopes
-
-
 class Scale:
     """The model of the scale and the quantiles of ``u``, from one set of residuals."""
 
     def __init__(
         self,
-        resid: Floats,
-        within: _Within,
+        location: Location,
         remove: Callable[[Floats], Floats],
+        factors: Floats,
         taus: Floats,
     ) -> None:
-        """`remove` takes out the effects: of whole units, or of their halves."""
-        self._within, self._remove, self._taus = within, remove, taus
-        self.resid = remove(resid)
+        """`remove` takes out the effects: of whole units, or of their halves.
+
+        The `factors` multiply what it leaves.
+        """
+        self._within = within = location.long
+        self._remove, self._factors, self._taus = remove, factors, taus
+        self.resid = remove(location.resid) * factors
         self.sizes = np.abs(self.resid)
         self.gamma, self.errors = within.fit(self.sizes)
         self.scales = self.sizes - remove(self.errors)
@@ -118,6 +57,13 @@ class Scale:
             weights = weights[self._order]
         self._share_below = weights.cumsum() / weights.sum()
         self.q = self._sorted[self._place(taus)]
+
+    @property
+    def unscaled(self) -> Floats:
+        """The share of each level's tail whose scales are not positive."""
+        shares = self._within.weights * (self.scales <= 0) / self._within.weights.sum()
+        below, above = shares @ (self._u < 0), shares @ (self._u > 0)
+        return np.maximum(below / self._taus, above / (1 - self._taus))
 
     @cached_property
     def _order(self) -> Indices:
@@ -135,7 +81,8 @@ class Scale:
         """
         within, shares = self._within, self._within.weights / self._within.weights.sum()
         X = self._remove(within.X)
-        signed = np.sign(self.resid)[:, None] * X  # how the sizes fall as beta rises
+        falls = self._factors[:, None] * X  # how the residuals fall as beta rises
+        signed = np.sign(self.resid)[:, None] * falls  # and how their sizes do
         gamma = total(within.shares * self.errors[:, None])
         gamma -= beta @ (signed.T @ within.shares)
         signed -= self._remove(signed)  # and how the effects of the scale then fall
@@ -152,7 +99,8 @@ class Scale:
             # The quantile also moves as the values of u around it do.
             near = self._order[low : high + 1]
             mean = shares[near] / scales[near] / shares[near].sum()
-            by_beta, by_gamma = mean @ (q * signed[near] - X[near]), -q * mean @ X[near]
+            by_beta = mean @ (q * signed[near] - falls[near])
+            by_gamma = -q * mean @ X[near]
             found.append(
                 sparsity * total(shares * signs) + beta @ by_beta + gamma @ by_gamma
             )
@@ -160,40 +108,42 @@ class Scale:
 
 
 class Moments:
-    """The estimates for a `panel` under some weights.
+    """The estimates from a `location`, with a `correction` or without.
 
     Attributes
     ----------
-    beta : ndarray
     whole : Scale
-    uncorrected, shifts : ndarray
-        The slopes of the whole units, and ``q * gamma`` after any jackknife.
-    stretch : ndarray
-        A matrix that multiplies the `shifts`. It starts as the identity.
+    shifts, jackknife : ndarray
+        ``q * gamma`` after any jackknife, and what that added to it.
+    coef : ndarray
+        The slopes, a column for each level.
     lift : ndarray
         What is added to the average unit's quantiles. It starts at zero.
     """
 
-    def __init__(self, panel: Panel, weights: Floats, taus: Floats) -> None:
-        self._panel, self.location = panel, _Within(panel.X, panel.effects, weights)
-        self.beta, self._resid = self.location.fit(panel.y)
-        within = self.location
-        if not panel.is_long.all():
-            weights = weights * np.where(panel.is_long, 1, _NO_WEIGHT)
-            within = _Within(panel.X, panel.effects, weights)
-        self.whole = Scale(self._resid, within, within.remove, taus)
-        self._parts = [(1.0, self.whole)]
-        if panel.halves is not None:
-            halved = Scale(self._resid, within, panel.halves.remover(weights), taus)
-            self._parts = [(1 + panel.step, self.whole), (-panel.step, halved)]
-        self.uncorrected = self.beta[:, None] + np.outer(self.whole.gamma, self.whole.q)
+    def __init__(
+        self, location: Location, taus: Floats, correction: Correction | None
+    ) -> None:
+        self.location, self._panel = location, location.panel
+        self._resid, long = location.resid, location.long
+        factors = correction.factors[0] if correction else np.ones(len(self._resid))
+        self.whole = Scale(location, long.remove, factors, taus)
+        self._parts, self._stretch = [(1.0, self.whole)], np.eye(len(location.beta))
+        if correction is not None:
+            assert self._panel.halves is not None
+            remove = self._panel.halves.remover(long.weights)
+            halved = Scale(location, remove, correction.factors[1], taus)
+            step, self._stretch = correction.step, correction.stretch
+            self._parts = [(1 + step, self.whole), (-step, halved)]
         self.shifts = sum(c * np.outer(s.gamma, s.q) for c, s in self._parts)
-        self.stretch, self.lift = np.eye(len(self.beta)), np.zeros(len(taus))
+        self.jackknife = self.shifts - np.outer(self.whole.gamma, self.whole.q)
+        self.coef = location.beta[:, None] + self._stretch @ self.shifts
+        self.lift = np.zeros(len(taus))
 
     @property
-    def coef(self) -> Floats:
-        """The slopes, a column for each level."""
-        return self.beta[:, None] + self.stretch @ self.shifts
+    def unscaled(self) -> Floats:
+        """The largest `Scale.unscaled` of the parts."""
+        return np.max([scale.unscaled for _, scale in self._parts], axis=0)
 
     @cached_property
     def sizes(self) -> Floats:
@@ -222,22 +172,23 @@ class Moments:
 
     def residuals(self) -> Floats:
         """Return the response less each fitted quantile."""
-        scales = (self.sizes - self.location.remove(self.sizes)) / self.mean_size
-        resid = (self.beta - self.coef.T) @ self.location.X.T
+        within = self.location.within
+        scales = (self.sizes - within.remove(self.sizes)) / self.mean_size
+        resid = (self.location.beta - self.coef.T) @ within.X.T
         for level, height in zip(resid, self.heights, strict=True):
             level += self._resid - height * scales
         return resid.T
 
     def influence(self, total: Total) -> Floats:
         """Return what each cluster adds to `coef`: shape (levels, clusters, p)."""
-        beta = total(self.location.shares * self._resid[:, None])
+        beta = total(self.location.within.shares * self._resid[:, None])
         shifts = np.zeros(())
         for c, scale in self._parts:
             gamma, q = scale.influence(total, beta)
             shifts = shifts + c * (
                 scale.q[:, None, None] * gamma + q[..., None] * scale.gamma
             )
-        return beta + shifts @ self.stretch.T
+        return beta + shifts @ self._stretch.T
 
     def influence_on_means(self, total: Total, shares: Floats) -> Floats:
         """Return the same for means of the fitted quantiles, a column of `shares` each.
@@ -251,6 +202,6 @@ class Moments:
         typical = np.average(whole.sizes, weights=self.location.weights)
         offsets = self.heights[:, None, None] / typical * sizes
         if self._panel.halves is None:
-            _, q = whole.influence(total, total(self.location.shares * resid))
+            _, q = whole.influence(total, total(self.location.within.shares * resid))
             offsets += q[..., None] * (whole.sizes @ shares)
         return total(shares * resid) + offsets
