@@ -64,15 +64,16 @@ class UnitQuantiles:
         count = int(np.clip(counted.searchsorted(half), 1, _MOST_MOMENTS))
 
         self._taus = list(taus)
+        levels = [*self._taus, *(1 - tau for tau in self._taus)]
         # What the sample quantiles and the moments make of each term of the polynomial.
-        found = np.zeros((len(self._taus) + count, count))
+        found = np.zeros((len(levels) + count, count))
         for rows in self._groups:
             masses, size = totals[units[rows[:, 0]]] / totals.sum(), rows.shape[1]
             wanted = max(_SIMULATED * len(units), _FEWEST_SIMULATED) * masses.sum()
             many, rng = int(wanted / size + _ROUNDING) + 1, np.random.default_rng(size)
             terms = _terms_by_rank(many, size, count, persistence, rng)
             drawn = _drawn(shares[rows], masses, many, rng)
-            by_rank = [_sample_quantile(drawn, tau) for tau in self._taus]
+            by_rank = [_sample_quantile(drawn, tau) for tau in levels]
             by_rank += _moments(drawn, count)
             found += masses.sum() * np.mean(by_rank, axis=1) @ terms
 
@@ -80,20 +81,27 @@ class UnitQuantiles:
         # restore that in full would magnify the noise, and any flaw in their model.
         powers = (np.arange(count) - _MOST_RESTORED).clip(0)
         kept = (persistence.shown if persistence else 1.0) ** powers
-        biases = found[:-count] - hermevander(ndtri(self._taus), count - 1) * kept
+        biases = found[:-count] - hermevander(ndtri(levels), count - 1) * kept
         # The mix of the moments that equals a level's bias, whatever the polynomial.
-        self._mixes = np.linalg.solve(found[-count:].T, biases.T).T
+        mixes = np.linalg.solve(found[-count:].T, biases.T).T
+        self._mixes = mixes.reshape(2, -1, count).swapaxes(0, 1)  # at tau and 1 - tau
 
     def of(self, resid: Floats) -> Floats:
         """Return the quantile of each row's unit, given a column for each level."""
         found = np.empty(resid.shape)
-        for k, (tau, mix) in enumerate(zip(self._taus, self._mixes, strict=True)):
+        for k, (tau, mixes) in enumerate(zip(self._taus, self._mixes, strict=True)):
             column = tamed(resid[:, k])
             for rows in self._groups:
                 rows = np.take_along_axis(rows, column[rows].argsort(), axis=1)
                 shares = self._shares[rows]
                 shares = shares[:1] if _is_even(shares) else shares
-                bias = np.tensordot(mix, _moments(shares, len(mix)), axes=1)
+                # If weights go with the spread, the moments favour one end. So they
+                # are taken from both.
+                upper, lower = (
+                    np.tensordot(mix, _moments(each, len(mix)), axes=1)
+                    for mix, each in zip(mixes, (shares, shares[:, ::-1]), strict=True)
+                )
+                bias = (upper + lower[:, ::-1]) / 2
                 parts = (_sample_quantile(shares, tau) - bias) * column[rows]
                 found[rows, k] = parts.sum(axis=1, keepdims=True)
         return found

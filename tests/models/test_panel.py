@@ -104,6 +104,15 @@ def test_the_correction_allows_for_weights_that_vary_within_a_unit():
         qr.rq_panel("y ~ x | unit", data, weights=data["w"] ** 5)
 
 
+def test_weights_that_go_with_the_spread_move_neither_tail_more_than_the_other():
+    data = panel(20_000, 8)
+    data["x"] = 1.0 * (data["year"] >= data["unit"] % 11)
+    data["y"] = (1 + data["x"] / 2) * data["z"]
+    fit = qr.rq_panel("y ~ x | unit", data, TAUS, weights=1 + 3 * data["x"])
+    # Each has a standard error of 0.01.
+    assert_allclose(fit.predict({"x": [1]}).loc[0], 1.5 * ndtri(TAUS), atol=0.035)
+
+
 @pytest.mark.parametrize(("decay", "weight"), [(0, 3), (0.6, 1), (0.6, 3)])
 def test_the_pull_of_a_row_on_its_units_effect_is_not_taken_for_scale(decay, weight):
     # Rows treated in the last year are heavy, or have few errors like their own.

@@ -81,7 +81,7 @@ def test_heaps_leave_the_effect_of_a_shift_as_it_is(heaped):
     assert abs((fit.params - exact.params).loc["x"].mean()) < 0.01
 
 
-def wages(n, median, minimum=0):
+def wages(n, median, minimum=0, rounding=np.round):
     """Return log wages before and after rounding: a third to $5, and the rest to $1.
 
     Most of those under any `minimum` are paid just that, which they do not round.
@@ -89,7 +89,7 @@ def wages(n, median, minimum=0):
     data = shifted(n)
     true, row = median * np.exp(data["y"] / 3 - 0.25), np.arange(n)
     step, is_raised = np.where(row % 3, 1, 5), (true < minimum) & (row % 10 < 7)
-    both = true, (step * np.round(true / step)).clip(1)
+    both = true, (step * rounding(true / step)).clip(1)
     return [data.assign(y=np.log(each.mask(is_raised, minimum))) for each in both]
 
 
@@ -112,14 +112,38 @@ def test_heaps_that_grids_explain_cost_little_precision():
     assert_allclose(heaped.quantile, exact.quantile, atol=0.02)
 
 
-def test_a_round_minimum_wage_does_not_pass_for_rounding():
-    # The minimum of $10 is also where a third of the wages near it are rounded to.
-    for median, n in [(16, 1600), (17, 1700), (18, 1600), (16, 2100)]:
-        exact, heaped = wages(n, median, 10)
-        assert exact["y"].quantile([0.08, 0.12]).eq(np.log(10)).all()
-        # So the quantile lies well inside the spike, where no covariate moves it.
-        interval = qr.rq_unconditional("y ~ x + d", heaped, 0.1).conf_int()[1:]
-        assert (interval["lower"] < 0).all() and (interval["upper"] > 0).all()
+@pytest.mark.parametrize(
+    ("rounding", "way"),
+    [(np.floor, "downwards"), (np.ceil, "upwards"), (np.round, "to the nearest")],
+)
+def test_the_direction_of_the_rounding_is_found(rounding, way):
+    exact, heaped = before_and_after(wages(6000, 15, rounding=rounding))
+    assert f"taken to be {way}" in str(heaped.summary())
+    assert (abs(heaped.params - exact.params) < 1.96 * heaped.bse)[1:].all(axis=None)
+    # The wrong direction would move the median by 0.07.
+    assert_allclose(heaped.quantile, exact.quantile, atol=0.025)
+
+
+@pytest.mark.parametrize("cause", ["x", "-x", "y", "-y"])
+def test_who_rounds_coarsely_is_not_taken_for_a_direction(cause):
+    data = wages(6000, 15)[0]
+    chance = 0.1 + 0.4 * data.eval(cause).rank(pct=True)
+    step = np.where(np.random.default_rng(1).uniform(size=6000) < chance, 5, 1)
+    data["y"] = np.log((step * np.round(np.exp(data["y"]) / step)).clip(1))
+    assert "to the nearest" in str(qr.rq_unconditional("y ~ x + d", data).summary())
+
+
+@pytest.mark.parametrize(
+    ("median", "minimum", "n"),
+    [(16, 10, 1600), (17, 10, 1700), (18, 10, 1600), (16, 10, 2100), (25, 15, 2000)],
+)
+def test_a_round_minimum_wage_does_not_pass_for_rounding(median, minimum, n):
+    # The minimum is also where a third of the wages near it are rounded to.
+    exact, heaped = wages(n, median, minimum)
+    assert exact["y"].quantile([0.08, 0.12]).eq(np.log(minimum)).all()
+    # So the quantile lies well inside the spike, where no covariate moves it.
+    interval = qr.rq_unconditional("y ~ x + d", heaped, 0.1).conf_int()[1:]
+    assert (interval["lower"] < 0).all() and (interval["upper"] > 0).all()
 
 
 def test_a_minimum_wage_among_heaps_stays_a_spike():

@@ -40,7 +40,7 @@ _FEWEST_CLUSTERS = 2.5  # in effect; with fewer, a covariate gets no interval
 _BIAS_LEFT = 1.0
 # With T rows a unit, the jackknife fails in a tail of less than this over T squared.
 _THINNEST_TAIL = 0.45
-_DOUBT = 1 / 3  # the share of a correction for persistence that may be wrong
+_DOUBT = 0.3  # the share of a correction for persistence that may be wrong
 
 
 class PanelFit(AbsorbedFit, stored_as="panel"):

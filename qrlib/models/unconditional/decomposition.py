@@ -412,7 +412,7 @@ class _GapEstimation(Estimation):
         self.blur = np.array(
             [max(each.smoothing(tau).blur for each in sources) for tau in fit.taus]
         )
-        self.notes = fit._notes + heap_remarks(self.asked, self.blur, bool(undone))
+        self.notes = fit._notes + heap_remarks(self.asked, self.blur, self.responses)
 
     @property
     def biases(self) -> list[Floats]:

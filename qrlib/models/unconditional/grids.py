@@ -1,8 +1,8 @@
 """Find the grids that a response was rounded to, such as whole dollars and fives.
 
-Each row is taken to be rounded to the nearest point of one of several grids, or not at
-all. A point then collects that grid's share of all that lies in its *cell*. The largest
-heaps suggest grids, and the likelihood says which of them are in use.
+Each row is taken to be rounded to a point of one of several grids, or not at all. A
+point then collects that grid's share of all that lies in its *cell*. The largest heaps
+suggest grids, and the likelihood says which of them are in use.
 
 The response may be the logarithm of what was rounded, in any base and units. So grids
 are even on a scale ``exp(bend * y)``, where the heaps choose the bend, which may be 0.
@@ -50,14 +50,20 @@ class Grids(NamedTuple):
         Both ends of each cell. They are equal at a value that is not on the grid.
     likelihood : float
         Its logarithm, for one row.
+    lean : int
+        0 if the cells lie around their points. 1 if above them, as in rounding down,
+        and -1 if below.
     """
 
     shares: Floats
     cells: Floats
     likelihood: float
+    lean: int = 0
 
 
-def find_grids(marginal: Marginal, ties: Indices, cdf: Function) -> Grids:
+def find_grids(
+    marginal: Marginal, ties: Indices, cdf: Function, lean: int = 0
+) -> Grids:
     """Return the likeliest grids, given a smooth guess at the unrounded `cdf`.
 
     `ties` are places among the `marginal`'s values.
@@ -79,10 +85,11 @@ def find_grids(marginal: Marginal, ties: Indices, cdf: Function) -> Grids:
     zero = [-1 / scale.bend] * (abs(scale.bend) > _LEAST_BEND)
     for origin in [*zero, *heaps[:_FOR_ORIGIN]]:
         reaches = _reaches(even - origin, _steps(heaps - origin), masses)
-        ends = scale.back(even + np.array([-reaches, reaches]))
+        ends = scale.back(even + np.multiply.outer([lean - 1, lean + 1], reaches))
         cells = np.where(reaches > 0, ends, values)
         found.append(_fit(cells, cdf, masses, _LONE / len(marginal.position)))
-    return max(found, key=lambda grids: round(grids.likelihood, _DECIMALS))
+    best = max(found, key=lambda grids: round(grids.likelihood, _DECIMALS))
+    return best._replace(lean=lean)
 
 
 class _Scale(NamedTuple):

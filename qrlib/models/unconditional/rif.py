@@ -280,7 +280,7 @@ class _RifEstimation(TargetedEstimation):
         fits = [sample.quantile(tau, coef, np.ones(sample.n)) for tau, coef in levels]
         super().__init__(sample, fits, design.columns, design.terms)
         self.marginal, self.regression = fit._response.before, _Regression.of(design)
-        self.smoothings, self.is_undone = fit._smoothings, fit._response.is_undone
+        self.smoothings, self.response = fit._smoothings, fit._response
         self.blur = np.array([each.blur for each in self.smoothings])
 
     @cached_property
@@ -330,7 +330,7 @@ class _RifEstimation(TargetedEstimation):
         return found
 
     def comments(self, method: Method) -> tuple[list[str], list[str]]:
-        return [], heap_remarks(self.asked, self.blur, self.is_undone)
+        return [], heap_remarks(self.asked, self.blur, [self.response])
 
     def ties(self, k: int) -> Floats:
         return np.zeros(self.sample.p)  # the smoothing has dealt with them
