@@ -82,6 +82,11 @@ class AbsorbedSample(Sample):
         sizes = np.concatenate([np.bincount(codes) for codes in self.effects.codes])
         return sizes[sizes > 1], self.n - int(np.count_nonzero(sizes == 1))
 
+    def hessian_for(self, inverse: Floats) -> Floats:
+        """Return `hessian`, in the units of the slopes' `inverse` Hessian."""
+        gram = self.gram(self.hessian / self.weigh(np.ones(self.n)) ** 2)
+        return self.hessian * self.p / np.trace(inverse @ gram)
+
     def tied_share(self, fit: Quantile) -> float:
         """Return the share of the spare rows on a fit that the effects do not need."""
         return 1 - self.absorbed / max(len(fit.on_fit) - self.p, self.absorbed)

@@ -166,7 +166,9 @@ class Estimation:
 
     def ties(self, k: int) -> Floats:
         """Return each column's width of the ties on the fit at level number `k`."""
-        return tie_widths(self.sample, self.fits[k])
+        sample, fit = self.sample, self.fits[k]
+        share = sample.tied_share(fit)
+        return share * tie_widths(sample, fit) if share else np.zeros(sample.p)
 
     @property
     def biases(self) -> list[Floats]:

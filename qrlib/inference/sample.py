@@ -163,6 +163,10 @@ class Sample:
             return row_forms(self.Z, self.gram_inverse)
         return np.einsum("ij,ij->i", self.Z, self.Z)
 
+    def tied_share(self, fit: Quantile) -> float:
+        """Return the share of the spare rows on a fit that count as ties."""
+        return 1.0
+
     @cached_property
     def patterns(self) -> Indices:
         """Numbers for the distinct rows of `X`, whatever their order and units."""

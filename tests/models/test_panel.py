@@ -127,6 +127,16 @@ def test_the_pull_of_a_row_on_its_units_effect_is_not_taken_for_scale(decay, wei
     assert np.ptp(fit.params) < 0.1 and np.ptp(plain.params) > 0.2
 
 
+def test_a_placebo_with_heavy_weights_moves_no_quantile_of_real_fares():
+    routes = qr.load_dataset("airfares")
+    start = np.random.default_rng(0).integers(1998, 2003, routes["route"].max() + 1)
+    routes["x"] = 1.0 * (routes["year"] >= start[routes["route"]])
+    formula, weights = "log(fare) ~ x | route + year", 1 + 2 * routes["x"]
+    fit = qr.rq_panel(formula, routes, TAUS, weights=weights)
+    assert (abs(fit.params) < 1.96 * fit.bse).all(axis=None)
+    assert (fit.bse < 0.03).all(axis=None)
+
+
 def test_the_periods_are_found_in_any_form():
     data = persistent(80)
     expected = qr.rq_panel("y ~ x | unit", data, TAUS).bse

@@ -60,12 +60,7 @@ class AbsorbedIvEstimation(IvEstimation):
         """Return that of `rq` with effects, whose kernel allows for their errors."""
         level = estimate_curvature(self.sample, fit)
         assert isinstance(level.sample, AbsorbedSample)
-        density = level.sample.hessian / self.system.weights**2
-        return (
-            density
-            * self.sample.p
-            / np.trace(level.inverse @ level.sample.gram(density))
-        )
+        return level.sample.hessian_for(level.inverse) / self.system.weights**2
 
     def _instruments(self) -> Sample:
         sample, columns = self.sample, np.hstack([self.system.X, self.system.predicted])
@@ -158,8 +153,3 @@ class AbsorbedIvEstimation(IvEstimation):
                 np.abs(bias[:, k]) > _TOO_BIASED * errors[:, k],
                 "the noise in so many effects biases it by two standard errors or more",
             )
-
-    def ties(self, k: int) -> Floats:
-        """Count only the rows on the fit beyond those that the effects need."""
-        share = self.sample.tied_share(self.fits[k])
-        return super().ties(k) * share if share else np.zeros(self.sample.p)

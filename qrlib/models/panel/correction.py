@@ -132,12 +132,11 @@ class Corrections:
         if effects.largest:  # the periods outnumber the units
             self._plain = self._spreads(0)
             self._by_periods = [each.factors for each in cut]
-        self.own_share, in_halves, if_even = (
+        self.own_share, self._in_halves, if_even = (
             float(np.average(shares, weights=within.weights))
             for shares in (whole.shares, halved.shares, 1 / whole.sizes)
         )
         self._unevenness = min((self.own_share / if_even - 1) / _UNEVEN, 1)
-        self._in_halves = in_halves
 
     @property
     def _step(self) -> float:

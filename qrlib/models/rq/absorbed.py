@@ -31,6 +31,7 @@ from qrlib.models.rq.inference import DENSITIES, RqEstimation
 from qrlib.progress import progress
 from qrlib.solvers import rq_fit
 from qrlib.solvers.effects import Effects
+from qrlib.solvers.numerics.least_squares import weighted_solve
 from qrlib.validation import Floats, Mask, validate_taus
 
 # In standard errors: the noise in an estimate of the bias, and an estimate so large
@@ -126,7 +127,7 @@ class _AbsorbedEstimation(TargetedEstimation, RqEstimation):
         rows = in_order(sample, periods, np.ones(sample.n, dtype=bool), term)
         weights = sample.weigh(np.ones(sample.n))
         X, y = sample.Z / weights[:, None], tamed(sample.within(sample.y))
-        resid = y - X @ np.linalg.solve(sample.Z.T @ X, y @ sample.Z)
+        resid = y - X @ weighted_solve(X, y, weights)
         return Persistence(sample.effects.codes[term][rows], resid[rows], weights[rows])
 
     @cached_property
@@ -205,9 +206,7 @@ class _AbsorbedEstimation(TargetedEstimation, RqEstimation):
         for k, fit in enumerate(self.fits):
             inverse, _, level = curvatures[k]
             assert isinstance(level, AbsorbedSample)
-            # The level's own Hessian lacks the units that its inverse has.
-            gram = level.gram(level.hessian / sample.weigh(np.ones(sample.n)) ** 2)
-            hessian = level.hessian * sample.p / np.trace(inverse @ gram)
+            hessian = level.hessian_for(inverse)
             slopes = totals(level.Z * signs(fit)[:, None], cluster)
             slopes = slopes @ inverse @ sample.transform.T
             slopes *= errors[:, k] / row_norms(slopes.T).clip(1e-300)  # as summarised
@@ -229,11 +228,6 @@ class _AbsorbedEstimation(TargetedEstimation, RqEstimation):
             "the noise in so many effects biases it by more than its standard error. "
             "Use rq_panel",
         )
-
-    def ties(self, k: int) -> Floats:
-        """Count only the rows on the fit beyond those that the effects need."""
-        share = self.sample.tied_share(self.fits[k])
-        return super().ties(k) * share if share else np.zeros(self.sample.p)
 
     def _density(self, se: str, fit: Quantile) -> Floats:
         """Estimate it on the whole design, since ``nid`` refits the effects too."""
