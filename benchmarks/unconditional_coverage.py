@@ -102,7 +102,9 @@ EFFECTS = [
         2000,
         report=heaped(15, (1,), (1,), np.floor),
     ),
+    Setting("Real wages, not rounded", 20_000, real=WAGES),
     Setting("Heaped, real wages", 2000, report=heaped(20, *FOUR_GRIDS), real=WAGES),
+    Setting("Heaped, real wages", 20_000, report=heaped(20, *FOUR_GRIDS), real=WAGES),
     Setting("Heaped, real incomes", 2000, report=heaped(33, *FOUR_GRIDS), real=INCOMES),
     Setting(
         "The same, rounded down",
@@ -211,6 +213,7 @@ def _quantile(people: pd.DataFrame, error: Any, tau: float) -> float:
 
 def _true_effects(setting: Setting) -> Any:
     people, truth = _people(np.random.default_rng(0), POPULATION, setting), []
+    people = _real(*setting.real) if setting.real else people
     X = people[["x", "d"]]
     X = X - (
         X.groupby(people["unit"]).transform("mean") if setting.periods else X.mean()

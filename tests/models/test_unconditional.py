@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy.special import ndtri
 
 import qrlib as qr
 from tests.models.families import sample
@@ -51,6 +52,12 @@ def test_at_the_median_the_bandwidth_is_silverman_s():
     # R divides the interquartile range by 1.34, not 1.349, and interpolates quartiles.
     fit = qr.rq_unconditional(MODEL, FLATS)
     assert fit.bandwidth == pytest.approx(R["silverman"], rel=0.015)
+
+
+def test_in_large_samples_the_bandwidth_shrinks_as_the_cube_root():
+    scores = {n: ndtri((np.arange(n) + 0.5) / n) for n in (1000, 8000)}
+    few, many = (qr.rq_unconditional("y ~ 1", {"y": y}) for y in scores.values())
+    assert few.bandwidth / many.bandwidth == pytest.approx(2, rel=0.01)
 
 
 def test_absorbed_effects_predict_as_dummies_do():

@@ -20,6 +20,9 @@ _ROUNDING = 1e-12  # of a sum of shares
 # These choose the bandwidth, so the estimate depends on them.
 _QUARTILE = float(ndtri(0.75))  # of the standard normal
 _ROWS_EACH_SIDE = 15  # the least within one bandwidth of the quantile
+# Past so many rows, the bandwidth shrinks as their cube root, and not their fifth. Its
+# bias then fades faster than the noise does, however bumpy the density.
+_MANY_ROWS = 1000
 _FEWEST_TIED = 5
 # As shares of the mass in one bandwidth, which add 4% and 10% to the kernel estimate.
 _LEAST_HEAP, _LEAST_SPIKE = 0.1, 0.25
@@ -132,11 +135,12 @@ class Marginal:
         # The spread of the normal that is as crowded here; at the median, IQR / 1.35.
         spread = min(window / (2 * _QUARTILE), self._spread)
         width = 0.9 * spread * self._effective_n**-0.2
+        narrow = width * min(_MANY_ROWS / self._effective_n, 1) ** (1 / 3 - 1 / 5)
         share = min(_ROWS_EACH_SIDE / self._effective_n, tau / 3, (1 - tau) / 3)
         low, high = self.quantile(np.array([tau - share, tau + share]))
         least = float(high - low) / 2
         if self.counts[near].max() < _FEWEST_TIED:
-            return Smoothing(max(width, least))
+            return Smoothing(max(narrow, least))
 
         sizes = self.masses[near] / (self.masses[near].sum() * width / window)
         sizes *= self.counts[near] >= _FEWEST_TIED
@@ -153,8 +157,8 @@ class Marginal:
             if sizes[k] > _LEAST_SPIKE:
                 if near[k] == place:
                     return Smoothing(np.inf, is_on_spike=True)
-                width = min(width, distances[place] / _CLEARANCE)
-        return Smoothing(max(width, least))
+                narrow = min(narrow, distances[place] / _CLEARANCE)
+        return Smoothing(max(narrow, least))
 
     def _blur(self, heap: Indices, width: float) -> float:
         """Return `Smoothing.blur`, given the bandwidth in standard deviations.

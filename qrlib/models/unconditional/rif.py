@@ -79,8 +79,8 @@ def rq_unconditional(
     bandwidth : float, optional
         The standard deviation of the normal kernel that estimates the density, on the
         scale of the formula's left side. By default each level gets Silverman's rule,
-        narrowed where the response is crowded and widened to bridge any heaps that
-        cannot be undone.
+        narrowed in large samples and where the response is crowded, and widened to
+        bridge any heaps that cannot be undone.
 
     Returns
     -------
