@@ -223,6 +223,18 @@ def test_each_group_of_a_gap_may_round_in_its_own_way():
     assert "before rounding" in str(heaped.summary())
 
 
+def test_two_groups_share_a_direction_unless_they_clearly_differ():
+    for n in 1200, 1400:  # one group alone would find a direction, and the other none
+        rounded = wages(n, 20, rounding=np.floor)[1]
+        summary = qr.decompose("y ~ x", rounded, group="d").summary()
+        assert "otherwise" not in str(summary)
+    (before, down), nearest = wages(12_000, 20, rounding=np.floor), wages(12_000, 20)[1]
+    after = down.where(down["d"] == 0, nearest)
+    exact, heaped = (qr.decompose("y ~ x", d, TAUS, group="d") for d in (before, after))
+    assert "downwards in the reference group" in str(heaped.summary())
+    assert (abs(heaped.params - exact.params) < 1.96 * heaped.bse).all(axis=None)
+
+
 def test_a_quantile_in_a_spike_does_not_move():
     data = shifted(2000).assign(y=lambda d: d["y"].clip(0))
     with pytest.warns(qr.QrlibWarning, match=r"tau = 0\.1 are zero"):

@@ -25,7 +25,7 @@ from qrlib.models.fit.base import PerLevel
 from qrlib.models.fit.intervals import with_errors
 from qrlib.models.unconditional import support
 from qrlib.models.unconditional.counterfactual import Counterfactual, Group
-from qrlib.models.unconditional.heaps import Unheaped, heap_remarks, unheaped
+from qrlib.models.unconditional.heaps import Unheaped, heap_remarks, unheaped_groups
 from qrlib.models.unconditional.marginal import Marginal
 from qrlib.models.unconditional.rif import ON_SPIKE
 from qrlib.plots.coefficients import get_panels, legend_below, plot_coefficient
@@ -123,9 +123,9 @@ def decompose(
     notes = [f"{lack}, so the counterfactual extrapolates. {cure}"]
     notes *= share > _SOME_OUTSIDE
 
-    responses = [  # each group may round in its own way
-        unheaped(g.y, weights[g.rows], Orthonormal(g.X[:, g.columns]).Q) for g in groups
-    ]
+    responses = unheaped_groups(
+        [(g.y, weights[g.rows], Orthonormal(g.X[:, g.columns]).Q) for g in groups]
+    )
     model = Counterfactual(_spread(groups, responses, weights), weights, taus)
     notes += _misfits(model, names)
     if notes:

@@ -50,15 +50,11 @@ class Grids(NamedTuple):
         Both ends of each cell. They are equal at a value that is not on the grid.
     likelihood : float
         Its logarithm, for one row.
-    lean : int
-        0 if the cells lie around their points. 1 if above them, as in rounding down,
-        and -1 if below.
     """
 
     shares: Floats
     cells: Floats
     likelihood: float
-    lean: int = 0
 
 
 def find_grids(
@@ -66,7 +62,8 @@ def find_grids(
 ) -> Grids:
     """Return the likeliest grids, given a smooth guess at the unrounded `cdf`.
 
-    `ties` are places among the `marginal`'s values.
+    `ties` are places among the `marginal`'s values. The cells lie around their points
+    if `lean` is 0, above them if it is 1, as in rounding down, and below them if -1.
 
     Examples
     --------
@@ -88,8 +85,7 @@ def find_grids(
         ends = scale.back(even + np.multiply.outer([lean - 1, lean + 1], reaches))
         cells = np.where(reaches > 0, ends, values)
         found.append(_fit(cells, cdf, masses, _LONE / len(marginal.position)))
-    best = max(found, key=lambda grids: round(grids.likelihood, _DECIMALS))
-    return best._replace(lean=lean)
+    return max(found, key=lambda grids: round(grids.likelihood, _DECIMALS))
 
 
 class _Scale(NamedTuple):

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from qrlib.inference.ties import rounding_remarks
-from qrlib.models.unconditional.direction import directed
+from qrlib.models.unconditional.direction import Heaps, find_leans
 from qrlib.models.unconditional.grids import FEWEST_POINTS, Grids, find_grids
 from qrlib.models.unconditional.marginal import Marginal, Smoothing
 from qrlib.models.unconditional.pilot import (
@@ -66,7 +66,7 @@ class Unheaped(NamedTuple):
     misfits : ndarray
         At each reported value, the mass by which the grids miss it, beyond chance.
     lean : int or None
-        That of the `Grids`, if any rounding was undone.
+        As in `find_grids`, if any rounding was undone.
     """
 
     reported: Marginal
@@ -108,29 +108,50 @@ def unheaped(y: Floats, weights: Floats, Q: Floats) -> Unheaped:
     >>> [round(float(np.std(m.y - x)), 1) for m in (found.reported, found.before)]
     [0.6, 0.5]
     """
-    reported = Marginal(y, weights)
-    misfits, heaps = np.zeros(len(reported.values)), reported.heaps
-    as_it_is = Unheaped(reported, reported, misfits)
-    if len(heaps) < FEWEST_POINTS or reported.masses[heaps[1]] < _LEAST_HEAP:
-        return as_it_is
+    return unheaped_groups([(y, weights, Q)])[0]
+
+
+def unheaped_groups(groups: list[tuple[Floats, Floats, Floats]]) -> list[Unheaped]:
+    """Return `unheaped` for each group's arguments. Each may have its own grids."""
+    reported = [Marginal(y, weights) for y, weights, _ in groups]
+    found = [_find(each, Q) for each, (*_, Q) in zip(reported, groups, strict=True)]
+    leans = iter(find_leans([heaps for heaps in found if heaps]))
+    return [
+        _undo(heaps, next(leans)) if heaps else _as_it_is(marginal)
+        for marginal, heaps in zip(reported, found, strict=True)
+    ]
+
+
+def _as_it_is(reported: Marginal) -> Unheaped:
+    return Unheaped(reported, reported, np.zeros(len(reported.values)))
+
+
+def _find(reported: Marginal, Q: Floats) -> Heaps | None:
+    largest = reported.heaps
+    if len(largest) < FEWEST_POINTS or reported.masses[largest[1]] < _LEAST_HEAP:
+        return None
     ties, curve = np.flatnonzero(reported.counts > 1), Curve.of(reported, BRIDGING)
     grids = find_grids(reported, ties, curve.cdf)
-    if not len(grids.shares):
-        return as_it_is
-    regress = least_squares(Q, reported.shares)
-    index = regress(curve.tame_score(y))
-    grids, curve = directed(reported, ties, grids, curve, index)
-    rounding = _Rounding(reported, ties, grids, Q, curve)
-    if np.median(rounding.explained[ties.searchsorted(heaps[:_LARGEST])]) < 1:
-        return as_it_is
+    return Heaps(reported, ties, grids, curve, Q) if len(grids.shares) else None
+
+
+def _undo(heaps: Heaps, lean: int) -> Unheaped:
+    reported, ties, regress = heaps.marginal, heaps.ties, heaps.regress
+    grids, curve = heaps.under(lean)
+    rounding = _Rounding(reported, ties, grids, heaps.Q, curve)
+    if np.median(rounding.explained[ties.searchsorted(reported.heaps[:_LARGEST])]) < 1:
+        return _as_it_is(reported)
+    misfits = np.zeros(len(reported.values))
     misfits[ties] = rounding.misfits
 
-    draws = even_draws(reported.position, index, reported.shares)[:, rounding.rows]
+    draws = even_draws(reported.position, heaps.index, reported.shares)[
+        :, rounding.rows
+    ]
     pilot = Pilot.of(reported, curve.straightened(), regress)
     for _ in range(_ROUNDS - 1):
         current = rounding.undone(pilot, draws)
         pilot = Pilot.of(current, pilot.relinked(current), regress)
-    return Unheaped(reported, rounding.undone(pilot, draws), misfits, grids.lean)
+    return Unheaped(reported, rounding.undone(pilot, draws), misfits, lean)
 
 
 def heap_remarks(
