@@ -225,7 +225,7 @@ def test_each_group_of_a_gap_may_round_in_its_own_way():
 
 def test_two_groups_share_a_direction_unless_they_clearly_differ():
     for n in 1200, 1400:  # one group alone would find a direction, and the other none
-        rounded = wages(n, 20, rounding=np.floor)[1]
+        rounded = wages(n, 20, rounding=np.floor)[1].eval("x = x - d")
         summary = qr.decompose("y ~ x", rounded, group="d").summary()
         assert "otherwise" not in str(summary)
     (before, down), nearest = wages(12_000, 20, rounding=np.floor), wages(12_000, 20)[1]

@@ -144,9 +144,8 @@ def _undo(heaps: Heaps, lean: int) -> Unheaped:
     misfits = np.zeros(len(reported.values))
     misfits[ties] = rounding.misfits
 
-    draws = even_draws(reported.position, heaps.index, reported.shares)[
-        :, rounding.rows
-    ]
+    draws = even_draws(reported.position, heaps.index, reported.shares)
+    draws = draws[:, rounding.rows]
     pilot = Pilot.of(reported, curve.straightened(), regress)
     for _ in range(_ROUNDS - 1):
         current = rounding.undone(pilot, draws)
