@@ -212,8 +212,8 @@ def _quantile(people: pd.DataFrame, error: Any, tau: float) -> float:
 
 
 def _true_effects(setting: Setting) -> Any:
-    people, truth = _people(np.random.default_rng(0), POPULATION, setting), []
-    people = _real(*setting.real) if setting.real else people
+    rng, real, truth = np.random.default_rng(0), setting.real, []
+    people = _real(*real) if real else _people(rng, POPULATION, setting)
     X = people[["x", "d"]]
     X = X - (
         X.groupby(people["unit"]).transform("mean") if setting.periods else X.mean()

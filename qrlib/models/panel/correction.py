@@ -10,6 +10,7 @@ worked out from the weights and the errors' correlations.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -150,10 +151,14 @@ class Corrections:
         whole, halved = (each.response(self._within) for each in spreads)
         return whole + self._step * (whole - halved)
 
+    @cached_property
+    def _plain_response(self) -> Floats:
+        return self._response(self._plain)
+
     def under(self, correlate: Correlate | None) -> Correction:
         """Return the correction for errors with these correlations, or with none."""
         spreads = self._plain
-        found = plain = self._response(spreads)
+        found = plain = self._plain_response
         if correlate is not None:
             units, halves = (each.codes[0] for each in self._parts)
             spreads = [

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from qrlib.design import Design, warn
-from qrlib.errors import InputError
+from qrlib.errors import InputError, shorten
 from qrlib.inference.absorbed import AbsorbedSample
 from qrlib.inference.cautions import Gap
 from qrlib.inference.estimation import Estimation
@@ -19,6 +19,7 @@ from qrlib.inference.persistence import Persistence
 from qrlib.inference.targets import TargetedEstimation, from_totals, totals
 from qrlib.inference.uncertainty import Uncertainty
 from qrlib.inference.unit_quantiles import UnitQuantiles
+from qrlib.levels import level_text
 from qrlib.matrices import to_dense
 from qrlib.models.fit.absorbed import SHORTEST, absorb, cut_in_two, units_of
 from qrlib.models.fit.linear import AbsorbedFit
@@ -102,7 +103,7 @@ def fit_moments(
         if len(lost := model.taus[model.moments.unscaled > _MOST_UNSCALED]):
             raise InputError(
                 "The fitted scale is not positive in most of the rows beyond tau = "
-                f"{', '.join(f'{each:g}' for each in lost)}, so they cannot be ranked. "
+                f"{shorten([*map(level_text, lost)])}, so they cannot be ranked. "
                 "Try levels nearer the median, the logarithm of the response or of a "
                 "skewed covariate, or method='cre'."
             )

@@ -84,11 +84,9 @@ class Heaps:
         So the lean is a ratio of two slopes of the `index`.
         """
         marginal, curve, index = self.marginal, self._curve, self.index
-        low, high = (
-            curve.score(marginal.values[self.ties]),
-            curve.score(self._grids.cells[1]),
-        )
-        reaches = self._by_row((high - low).clip(max=_WIDEST))
+        points, ends = marginal.values[self.ties], self._grids.cells[1]
+        reaches = (curve.score(ends) - curve.score(points)).clip(max=_WIDEST)
+        reaches = self._by_row(reaches)
         is_end = np.isin(marginal.position, [0, len(marginal.values) - 1])
         shares, scores = marginal.shares * ~is_end, curve.tame_score(marginal.y)
         trend = least_squares(np.vander(scores, _DEGREE + 1)[:, :-1], shares)
@@ -97,10 +95,10 @@ class Heaps:
         (variance, covariance), _ = np.cov(scores, index, aweights=shares)
         if information <= _LEAST_CONTRAST * (shares @ reaches**2) or covariance <= TINY:
             return 0.0, np.inf
-        parts = shares * contrast / information * variance / covariance
-        slope = (shares * contrast) @ rest / information
-        error = float(np.linalg.norm(parts * (rest - slope * contrast)))
-        return float(parts @ rest), max(error, TINY)
+        parts, per_index = shares * contrast / information, variance / covariance
+        slope = parts @ rest
+        error = np.linalg.norm(parts * (rest - slope * contrast))
+        return float(slope * per_index), max(float(error * per_index), TINY)
 
     def by_covariates(self, lean: int) -> float:
         """Return their log-likelihood for a direction, less that for the nearest."""
@@ -110,10 +108,10 @@ class Heaps:
 
     def evidence(self, lean: int) -> float:
         """Return the same from both signs."""
-        grids, shares = self.under(lean)[0], self.marginal.shares
+        grids, rows = self.under(lean)[0], float(self.marginal.effective_n)
         if not len(grids.shares):
             return -np.inf
-        gain = (grids.likelihood - self._grids.likelihood) / float(shares @ shares)
+        gain = rows * (grids.likelihood - self._grids.likelihood)
         return gain + self.by_covariates(lean)
 
 

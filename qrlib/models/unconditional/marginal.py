@@ -62,6 +62,8 @@ class Marginal:
         The number of rows, and the share of the weight, at each.
     shares : ndarray
         Each row's share of the weight.
+    effective_n : float
+        The number of equally weighted rows that would be as precise.
 
     Examples
     --------
@@ -78,7 +80,7 @@ class Marginal:
     def reweigh(self, weights: Floats) -> None:
         """Give the rows other weights."""
         self.shares: Floats = weights / weights.sum()
-        self._effective_n = 1 / (self.shares @ self.shares)
+        self.effective_n = 1 / (self.shares @ self.shares)
         self.masses: Floats = np.bincount(self.position, self.shares).astype(float)
         self._cumulative = self.masses.cumsum()
         vars(self).pop("_spread", None)
@@ -134,9 +136,9 @@ class Marginal:
 
         # The spread of the normal that is as crowded here; at the median, IQR / 1.35.
         spread = min(window / (2 * _QUARTILE), self._spread)
-        width = 0.9 * spread * self._effective_n**-0.2
-        narrow = width * min(_MANY_ROWS / self._effective_n, 1) ** (1 / 3 - 1 / 5)
-        share = min(_ROWS_EACH_SIDE / self._effective_n, tau / 3, (1 - tau) / 3)
+        width = 0.9 * spread * self.effective_n**-0.2
+        narrow = width * min(_MANY_ROWS / self.effective_n, 1) ** (1 / 3 - 1 / 5)
+        share = min(_ROWS_EACH_SIDE / self.effective_n, tau / 3, (1 - tau) / 3)
         low, high = self.quantile(np.array([tau - share, tau + share]))
         least = float(high - low) / 2
         if self.counts[near].max() < _FEWEST_TIED:
