@@ -36,7 +36,7 @@ correlations <- function(r, w) {
 }
 
 moments <- function(w) {
-  on <- function(y, ...) lm(reformulate(c(...), "y"), cbind(men, y = y, w = w), weights = w)
+  on <- function(y, ..., v = w) lm(reformulate(c(...), "y"), cbind(men, y = y, v = v), weights = v)
   gamma_of <- function(sizes) coef(on(sizes, slopes, whole))[slopes]
   location <- on(men$log_wage, slopes, whole)
   within <- sapply(slopes, function(x) resid(on(men[[x]], whole)))
@@ -48,13 +48,14 @@ moments <- function(w) {
     sqrt(rowSums((M %*% V) * M))
   }
   factors <- function(group, R) sqrt(1 - 1 / ave(w, men[[group]], FUN = length)) / spreads(group, R)
-  shift <- function(group, factors) {
+  # The weights v serve the effects of the scale, and the quantile.
+  shift <- function(group, factors, v) {
     effects <- c(sprintf("factor(%s)", group), "factor(year)")
     r <- factors * resid(on(resid(location), effects))
     gamma <- gamma_of(abs(r))
     own <- drop(as.matrix(men[slopes]) %*% gamma)
-    u <- r / pmax(own + fitted(on(abs(r) - own, effects)), 1e-12)
-    below <- cumsum(w[order(u)]) / sum(w)
+    u <- r / pmax(own + fitted(on(abs(r) - own, effects, v = v)), 1e-12)
+    below <- cumsum(v[order(u)]) / sum(v)
     outer(gamma, sort(u)[findInterval(taus - 1e-10, below) + 1])
   }
   # How the fitted gamma moves with the true one, by numerical differentiation.
@@ -63,13 +64,13 @@ moments <- function(w) {
     gamma_of(factors(group, R) * (at(1e-5) - at(-1e-5)) / 2e-5)
   })
 
-  own <- sapply(c("person", "half"), function(group) weighted.mean(shares(group), w))
-  jackknife <- function(f) f("person") + own[[1]] / diff(own)[[1]] * (f("person") - f("half"))
+  jackknife <- function(f) 2 * f("person") - f("half")
   R <- correlations(resid(location), w)
   # Even weights aim at the jackknife's response to independent errors; these others at 1.
   wanted <- if (var(w) > 0) diag(2) else jackknife(function(g) response(g, diag(nrow(men))))
   stretch <- solve(jackknife(function(g) response(g, R)), wanted)
-  shifts <- list(shift("person", 1), stretch %*% jackknife(function(g) shift(g, factors(g, R))))
+  corrected <- jackknife(function(g) shift(g, factors(g, R), ave(w, men$person)))
+  shifts <- list(shift("person", 1, w), stretch %*% corrected)
   lapply(shifts, function(each) unname(coef(location)[slopes] + each))
 }
 even <- moments(rep(1, nrow(men)))

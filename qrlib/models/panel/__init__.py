@@ -45,7 +45,7 @@ def rq_panel(
         covariates in place of its effect. It works from two rows a unit, but its
         quantiles are among units with like means, and not within one unit.
     weights : str or array_like, optional
-        A column's name, or a number for each row, by which it counts in every step.
+        A column's name, or a number for each row, by which it counts in the fit.
     correct_bias : bool
         Whether ``"moments"`` removes its bias by a half-panel jackknife. Units with
         fewer than four rows then count for the location alone.

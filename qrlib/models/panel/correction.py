@@ -34,15 +34,11 @@ class Correction:
     ----------
     factors : list of ndarray
         They multiply the residuals of whole units, and of halves.
-    step : float
-        The bias of whole units, over what halving them adds to it. That is 1 if a
-        unit's rows weigh the same.
     stretch : ndarray
         A matrix that multiplies the jackknife's result.
     """
 
     factors: list[Floats]
-    step: float
     stretch: Floats
 
 
@@ -128,20 +124,16 @@ class Corrections:
 
     def __init__(self, effects: Effects, halves: Effects, within: Within) -> None:
         self._parts, self._within = (effects, halves), within
-        whole, halved = cut = self._spreads(effects.largest)
+        whole, _ = cut = self._spreads(effects.largest)
         self._plain, self._by_periods = cut, [np.ones(1)] * 2
         if effects.largest:  # the periods outnumber the units
             self._plain = self._spreads(0)
             self._by_periods = [each.factors for each in cut]
-        self.own_share, self._in_halves, if_even = (
+        self.own_share, if_even = (
             float(np.average(shares, weights=within.weights))
-            for shares in (whole.shares, halved.shares, 1 / whole.sizes)
+            for shares in (whole.shares, 1 / whole.sizes)
         )
         self._unevenness = min((self.own_share / if_even - 1) / _UNEVEN, 1)
-
-    @property
-    def _step(self) -> float:
-        return self.own_share / (self._in_halves - self.own_share)
 
     def _spreads(self, term: int) -> list[Spreads]:
         return [Spreads(each.codes[term], self._within.weights) for each in self._parts]
@@ -149,7 +141,7 @@ class Corrections:
     def _response(self, spreads: list[Spreads]) -> Floats:
         """Return `Spreads.response` for the jackknife."""
         whole, halved = (each.response(self._within) for each in spreads)
-        return whole + self._step * (whole - halved)
+        return 2 * whole - halved
 
     @cached_property
     def _plain_response(self) -> Floats:
@@ -171,4 +163,4 @@ class Corrections:
         wanted = plain + self._unevenness * (identity - plain)
         stretch = identity + np.linalg.pinv(found) @ (wanted - found)
         pairs = zip(spreads, self._by_periods, strict=True)
-        return Correction([a.factors * b for a, b in pairs], self._step, stretch)
+        return Correction([a.factors * b for a, b in pairs], stretch)

@@ -36,8 +36,8 @@ _OUTLYING, _FEW_ROWS = 0.25, 100  # so does one row with this share, among more 
 _MOST_UNSCALED = 1 / 2  # a level is refused if such rows make up more of its tail
 _MOST_OWN_SHARE = 1 / 2  # as in a unit of two rows, whose residuals have one size
 _FEWEST_CLUSTERS = 2.5  # in effect; with fewer, a covariate gets no interval
-# The jackknife leaves a bias of about its correction times this over a unit's rows,
-# and more under uneven weights. These three were chosen by simulation.
+# The jackknife leaves a bias of about its correction times this over the rows that
+# a unit has in effect. These three were chosen by simulation.
 _BIAS_LEFT = 1.0
 # With T rows a unit, the jackknife fails in a tail of less than this over T squared.
 _THINNEST_TAIL = 0.45
@@ -294,7 +294,7 @@ class _PanelEstimation(TargetedEstimation):
     def _slope_biases(self) -> list[Floats]:
         assert self._correction is not None
         moments, correction = self.moments, self._correction
-        left = _BIAS_LEFT * self._corrections.own_share * correction.step
+        left = _BIAS_LEFT * self._corrections.own_share
         other = self._correction_for(persists=self.periods is None)
         assert other is not None
         moved = Moments(self._location, self.taus, other).coef - moments.coef

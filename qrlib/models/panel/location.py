@@ -1,13 +1,16 @@
 """The rows of a panel, and least squares on them: the model of the mean."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from qrlib.solvers.effects import Effects
 from qrlib.validation import Floats, Mask
 
-_NO_WEIGHT = 1e-14  # tolerance: places a unit's own effects, and moves nothing else
+# Tolerances.
+_NO_WEIGHT = 1e-14  # places a unit's own effects, and moves nothing else
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,3 +72,11 @@ class Location:
         if not panel.is_long.all():
             weights = weights * np.where(panel.is_long, 1, _NO_WEIGHT)
             self.long = Within(panel.X, panel.effects, weights)
+
+    @cached_property
+    def evened(self) -> Floats | None:
+        """The mean weight in each row's unit, unless that is every row's own."""
+        effects, weights = self.panel.effects, self.long.weights
+        units = effects.codes[effects.largest]
+        means = (np.bincount(units, weights) / np.bincount(units))[units]
+        return None if np.allclose(means, weights, _ROUNDING, 0) else means

@@ -20,6 +20,7 @@ import numpy as np
 from qrlib.inference.density import hall_sheather
 from qrlib.models.panel.correction import Correction
 from qrlib.models.panel.location import Location
+from qrlib.solvers.effects import Effects
 from qrlib.validation import Floats, Indices
 
 # Tolerances.
@@ -31,28 +32,37 @@ Total = Callable[[Floats], Floats]  # sums over each cluster's rows
 
 
 class Scale:
-    """The model of the scale and the quantiles of ``u``, from one set of residuals."""
+    """The model of the scale and the quantiles of ``u``, from one set of residuals.
+
+    Parameters
+    ----------
+    location : Location
+    effects : Effects
+        Those of whole units, or of their halves.
+    factors : ndarray or None
+        Those of a `Correction`. With them, a unit's rows also count alike in its scale
+        and in ``q``. A heavy row would otherwise be measured mostly against itself.
+    taus : ndarray
+    """
 
     def __init__(
-        self,
-        location: Location,
-        remove: Callable[[Floats], Floats],
-        factors: Floats,
-        taus: Floats,
+        self, location: Location, effects: Effects, factors: Floats | None, taus: Floats
     ) -> None:
-        """`remove` takes out the effects: of whole units, or of their halves.
-
-        The `factors` multiply what it leaves.
-        """
         self._within = within = location.long
-        self._remove, self._factors, self._taus = remove, factors, taus
-        self.resid = remove(location.resid) * factors
+        self._weights, self._taus = within.weights, taus
+        is_whole = effects is location.panel.effects
+        self._remove = within.remove if is_whole else effects.remover(within.weights)
+        self._remove_scale = self._remove
+        if factors is not None and (evened := location.evened) is not None:
+            self._weights, self._remove_scale = evened, effects.remover(evened)
+        self._factors = np.ones(1) if factors is None else factors
+        self.resid = self._remove(location.resid) * self._factors
         self.sizes = np.abs(self.resid)
         self.gamma, self.errors = within.fit(self.sizes)
-        self.scales = self.sizes - remove(self.errors)
+        self.scales = self.sizes - self._remove_scale(self.errors)
         self._typical = np.average(self.sizes, weights=within.weights)
         u = self.resid / np.maximum(self.scales, _LEAST_SCALE * self._typical or 1)
-        self._u, self._sorted, weights = u, np.sort(u), within.weights
+        self._u, self._sorted, weights = u, np.sort(u), self._weights
         if weights.min() < weights.max():
             weights = weights[self._order]
         self._share_below = weights.cumsum() / weights.sum()
@@ -61,7 +71,7 @@ class Scale:
     @property
     def unscaled(self) -> Floats:
         """The share of each level's tail whose scales are not positive."""
-        shares = self._within.weights * (self.scales <= 0) / self._within.weights.sum()
+        shares = self._weights * (self.scales <= 0) / self._weights.sum()
         below, above = shares @ (self._u < 0), shares @ (self._u > 0)
         return np.maximum(below / self._taus, above / (1 - self._taus))
 
@@ -79,13 +89,15 @@ class Scale:
 
         `beta` is what it adds to `beta`.
         """
-        within, shares = self._within, self._within.weights / self._within.weights.sum()
+        within, shares = self._within, self._weights / self._weights.sum()
         X = self._remove(within.X)
         falls = self._factors[:, None] * X  # how the residuals fall as beta rises
         signed = np.sign(self.resid)[:, None] * falls  # and how their sizes do
         gamma = total(within.shares * self.errors[:, None])
         gamma -= beta @ (signed.T @ within.shares)
-        signed -= self._remove(signed)  # and how the effects of the scale then fall
+        signed -= self._remove_scale(signed)  # and how the scale's effects then fall
+        if self._remove_scale is not self._remove:
+            X = self._remove_scale(X)
         scales = np.maximum(self.scales, _SMALL_SCALE * self._typical)
         found = []
         for tau, q, place in zip(
@@ -125,16 +137,15 @@ class Moments:
         self, location: Location, taus: Floats, correction: Correction | None
     ) -> None:
         self.location, self._panel = location, location.panel
-        self._resid, long = location.resid, location.long
-        factors = correction.factors[0] if correction else np.ones(len(self._resid))
-        self.whole = Scale(location, long.remove, factors, taus)
+        self._resid = location.resid
+        factors = correction.factors[0] if correction else None
+        self.whole = Scale(location, self._panel.effects, factors, taus)
         self._parts, self._stretch = [(1.0, self.whole)], np.eye(len(location.beta))
         if correction is not None:
             assert self._panel.halves is not None
-            remove = self._panel.halves.remover(long.weights)
-            halved = Scale(location, remove, correction.factors[1], taus)
-            step, self._stretch = correction.step, correction.stretch
-            self._parts = [(1 + step, self.whole), (-step, halved)]
+            halved = Scale(location, self._panel.halves, correction.factors[1], taus)
+            self._parts = [(2.0, self.whole), (-1.0, halved)]
+            self._stretch = correction.stretch
         self.shifts = sum(c * np.outer(s.gamma, s.q) for c, s in self._parts)
         self.jackknife = self.shifts - np.outer(self.whole.gamma, self.whole.q)
         self.coef = location.beta[:, None] + self._stretch @ self.shifts
