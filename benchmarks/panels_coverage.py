@@ -14,7 +14,7 @@ import qrlib as qr
 from benchmarks.known_truth import Tally, simulate
 
 TAUS, SAMPLES = np.array([0.1, 0.5, 0.9]), 500
-NAMED = 2  # the year that a second band names
+NAMED = 0  # the year that a second band names
 NORMAL, HEAVY = stats.norm(), stats.t(5)
 SKEWED = stats.chi2(5, -5 / 10**0.5, 1 / 10**0.5)
 
@@ -34,6 +34,7 @@ class Setting:
     kept: float = 1  # the share of rows; below 1 it varies widely between units
     memory: float = 0  # the errors' correlation from one period to the next
     has_years: bool = False
+    fan: float = 0  # how much the spread grows from the first year to the last
     is_dated: bool = True  # whether the table has a column of periods
     is_switched: bool = False  # whether the covariate is 0, and 1 from some period on
     is_late: bool = False  # whether that period is the last, and in half the units
@@ -64,6 +65,7 @@ class Setting:
         moved = u.clip(0) if self.is_bent else u
         y = effect + x + (1 + 0.3 * effect) * u + self.spread * x * moved
         unit, year = np.indices(shape)
+        y += self.fan * year / (self.periods - 1) * u
         if self.has_years:
             y, x = y + np.sin(year) + year / 4, x + year / 4
         data = pd.DataFrame(
@@ -91,9 +93,11 @@ class Setting:
 
     def height(self, *named: int) -> np.ndarray:
         """Return the average unit's quantile at x = 1. The mean effect is 1."""
-        year = np.array(named or range(self.periods)) * self.has_years
+        year = np.array(named or range(self.periods))
+        spread = 1.3 + self.fan * year.mean() / (self.periods - 1)
+        year *= self.has_years
         by_year = np.mean(np.sin(year)) + (1 - self.truth) * year.mean() / 4
-        return 1 + 1.3 * self.errors.ppf(TAUS) + self.truth + by_year
+        return 1 + spread * self.errors.ppf(TAUS) + self.truth + by_year
 
     @property
     def truth(self) -> np.ndarray:
@@ -118,6 +122,7 @@ def if_treated(rng: np.random.Generator, x: np.ndarray, year: np.ndarray) -> np.
 
 
 SWITCH: dict[str, Any] = {"memory": 0.5, "is_switched": True}
+FAN: dict[str, Any] = {"has_years": True, "fan": 1.8}
 CRE = {"method": "cre"}
 PERSISTENT: dict[str, Any] = {"model": qr.rq, "memory": 0.7, "is_switched": True}
 SETTINGS = [
@@ -143,6 +148,7 @@ SETTINGS = [
         is_late=True,
         weigh=if_treated,
     ),
+    Setting("… the spread doubles over the years", 1000, 8, **FAN),
     Setting("… four periods", 1000, 4),
     Setting("… four periods, log-normal weights", 1000, 4, weigh=log_normal),
     Setting("… few units", 50, 20),
@@ -151,6 +157,18 @@ SETTINGS = [
     Setting("… AR(1), 0.5, x switches on", 1000, 8, **SWITCH),
     Setting("… the same, weights go with x", 1000, 8, weigh=if_treated, **SWITCH),
     Setting("… AR(1), 0.5, x on in the last period", 1000, 8, is_late=True, **SWITCH),
+    Setting(
+        "… AR(1), 0.8, the same with twice the effect on the spread",
+        1000,
+        8,
+        spread=1,
+        memory=0.8,
+        is_switched=True,
+        is_late=True,
+    ),
+    Setting(
+        "… AR(1), 0.5, the spread doubles over the years", 1000, 8, memory=0.5, **FAN
+    ),
     Setting("… AR(1), 0.8, plus noise", 1000, 8, memory=0.8, passing=0.5),
     Setting("… AR(1), 0.5, no column of periods", 1000, 8, memory=0.5, is_dated=False),
     Setting("… AR(1), 0.5, small", 200, 5, memory=0.5),

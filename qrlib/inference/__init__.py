@@ -8,6 +8,7 @@
 `absorbed`        the same, for a fit with effects after a ``|``
 `targets`         the sums of those effects that a band needs
 `unit_quantiles`  the average of short units' quantiles, without its bias
+`changes`         the squared changes within units, at each lag
 `persistence`     how a unit's errors persist over its periods
 `cautions`        which coefficients the data can give an interval for
 `groups`          the rows that alone decide some of them, in any coding

@@ -6,20 +6,26 @@ is proportional to one less the errors' correlation.
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
 
+from qrlib.inference.changes import Changes
 from qrlib.inference.influence import matrix_root
 from qrlib.validation import Floats, Indices
 
 # The decays that are tried. Errors that decay more slowly pass for the unit's effect.
-_DECAYS, _MOST_LAGS = np.linspace(-0.9, 0.9, 360), 20
+_DECAYS = np.linspace(-0.9, 0.9, 360)
+_FEWEST_LAGS = 3  # among three rows, their own effects explain every change
+_SLIGHT = 0.03  # a correlation below this is worth no finer model
 _EVIDENCE = 2.5  # standard errors by which the changes must vary with the lag
 # A tail's quantile moves this much more than the spread that is restored, as its shape
 # is restored too. It was chosen by simulation, and the bands depend on it.
 _LEVER, _DRAWS = 1.3, 100
+_FLAW = 0.15  # the share of the hidden spread that the model may miss, chosen likewise
 
 
 class Persistence:
@@ -45,32 +51,39 @@ class Persistence:
     """
 
     def __init__(self, units: Indices, resid: Floats, weights: Floats) -> None:
-        starts = np.flatnonzero(np.diff(units, prepend=-1))
-        sizes = np.diff(starts, append=len(units))
-        self._lags = np.arange(1, min(sizes.max() - 1, _MOST_LAGS) + 1)
-        resid, squares = resid / (np.abs(resid).max() or 1), []
-        for k in self._lags:
-            changes = (resid - np.roll(resid, -k)) * (units == np.roll(units, -k))
-            squares.append(np.add.reduceat(changes**2, starts))
-        counted = np.add.reduceat(weights / weights.max(), starts) / sizes
-        by_unit = np.column_stack(squares) * counted[:, None]
-        pairs = (sizes[:, None] - self._lags).clip(0) * counted[:, None]
-        self._squares, self._pairs = by_unit.sum(axis=0), pairs.sum(axis=0)
+        self._changes = changes = Changes(units, resid, weights)
+        lags = changes.lags
+        self._decays = _DECAYS if len(lags) >= _FEWEST_LAGS else np.zeros(1)
+        self._settle(self._decays[:, None] ** lags)
 
+    def given(self, scales: Floats) -> Self:
+        """Return the fit for errors whose spreads are in proportion to these `scales`.
+
+        If errors persist, a wide one has the more in common with its neighbours.
+        """
+        found = copy(self)
+        found._settle(self._changes.disguised(self._powers, scales))
+        return found
+
+    def _settle(self, powers: Floats) -> None:
+        """Fit, given the correlations that each decay would show at each lag."""
+        self._powers, changes = powers, self._changes
         plain, noisy = (self._fitted(has_noise) for has_noise in (False, True))
-        flat = self._squares.sum() / self._pairs.sum()
-        gains = (by_unit - pairs * flat) @ (noisy - flat)
-        self._has_noise = bool(gains.sum() > _EVIDENCE * np.linalg.norm(gains))
-        self.share, self.decay = map(float, self._fit(self._squares, self._has_noise))
-        self._misses = by_unit - pairs * (noisy if self._has_noise else plain)
+        flat = changes.squares.sum() / changes.pairs.sum()
+        gains = changes.misses(np.full(len(plain), flat)) @ (noisy - flat)
+        is_clear = gains.sum() > _EVIDENCE * np.linalg.norm(gains)
+        self._has_noise = bool(is_clear and noisy[-1] - noisy[0] > _SLIGHT * flat)
+        share, best = self._fit(changes.squares, self._has_noise)
+        self.share, self.decay = float(share), float(self._decays[best])
 
-    def _fit(self, squares: Floats, has_noise: bool) -> tuple[Floats, Floats]:
-        """Return the share and the decay that best fit these sums of squared changes.
+    def _fit(self, squares: Floats, has_noise: bool) -> tuple[Floats, Indices]:
+        """Return the share, and the decay's place, that best fit these squared changes.
 
         For a given decay, the best share is a ratio of least-squares coefficients.
         """
-        powers = _DECAYS[:, None] ** self._lags
-        n, x, xx = self._pairs.sum(), powers @ self._pairs, powers**2 @ self._pairs
+        powers, changes = self._powers, self._changes
+        n, x = changes.pairs.sum(), powers @ changes.pairs
+        xx = np.sum(powers @ changes.expected * powers, axis=1)
         y, xy = squares.sum(axis=-1, keepdims=True), squares @ powers.T
         shares = np.ones(xy.shape)
         if has_noise:
@@ -79,32 +92,39 @@ class Persistence:
             shares = shares.clip(0, 1)
         explained = (y - shares * xy) ** 2 / (n - 2 * shares * x + shares**2 * xx)
         best = explained.argmax(axis=-1)
-        return np.take_along_axis(shares, best[..., None], -1)[..., 0], _DECAYS[best]
-
-    def _curve(self, share: Floats, decay: Floats) -> Floats:
-        """Return one less the correlation at each lag."""
-        return 1 - share[..., None] * decay[..., None] ** self._lags
+        return np.take_along_axis(shares, best[..., None], -1)[..., 0], best
 
     def _fitted(self, has_noise: bool) -> Floats:
         """Return the fitted mean squared change at each lag."""
-        curve = self._curve(*self._fit(self._squares, has_noise))
-        return curve * (curve @ self._squares) / (curve**2 @ self._pairs)
+        changes = self._changes
+        share, best = self._fit(changes.squares, has_noise)
+        curve = 1 - share * self._powers[best]
+        return curve * (curve @ changes.squares) / (curve @ changes.expected @ curve)
 
     def _shown(self, squares: Floats) -> Floats:
-        curve = self._curve(*self._fit(squares, self._has_noise))
-        return np.sqrt(curve) @ self._pairs / self._pairs.sum()
+        share, best = self._fit(squares, self._has_noise)
+        curve = 1 - share[..., None] * self._decays[best, None] ** self._changes.lags
+        return np.sqrt(curve) @ self._changes.pairs / self._changes.pairs.sum()
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether successive errors are all but uncorrelated."""
+        return abs(self.share * self.decay) < _SLIGHT
 
     @property
     def shown(self) -> float:
         """The share of the errors' spread that shows within a unit."""
-        return float(self._shown(self._squares))
+        return float(self._shown(self._changes.squares))
 
     @cached_property
     def doubt(self) -> float:
         """The relative error that `shown` leaves in a quantile less the mean."""
-        noise = np.random.default_rng(0).standard_normal((_DRAWS, len(self._lags)))
-        draws = self._squares + noise @ matrix_root(self._misses.T @ self._misses).T
-        return _LEVER * float(np.log(self._shown(draws)).std())
+        changes = self._changes
+        misses = changes.misses(self._fitted(self._has_noise))
+        noise = np.random.default_rng(0).standard_normal((_DRAWS, len(changes.lags)))
+        draws = changes.squares + noise @ matrix_root(misses.T @ misses).T
+        error = _LEVER * np.log(self._shown(draws)).std()
+        return float(np.hypot(error, _FLAW * (1 - self.shown)))
 
     def multiplier(self, units: Indices) -> Callable[[Floats], Floats]:
         """Return the product with the errors' correlation matrix, for rows in order."""

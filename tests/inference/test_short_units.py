@@ -1,11 +1,13 @@
 """Quantiles and persistence within short units, held to known distributions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.signal import lfilter
 
+from qrlib.inference.changes import Changes
 from qrlib.inference.persistence import Persistence
 from qrlib.inference.unit_quantiles import UnitQuantiles
 
@@ -59,3 +61,36 @@ def test_persistence_is_found_whatever_the_units_effects(share, decay):
     assert found.shown == pytest.approx(np.sqrt(np.mean(within**2)), abs=0.02)
     quantiles = average(units, np.ones(len(units)), errors, found)
     assert_allclose(quantiles, stats.norm.ppf(TAUS), atol=0.06)
+
+
+@pytest.mark.parametrize("periods", [4, 8, 35])
+@pytest.mark.parametrize("decay", [0, 0.7])
+def test_persistence_is_found_whatever_the_rows_scales(periods, decay):
+    count = 280_000 // periods
+    units, errors = np.arange(280_000) // periods, persistent(count, periods, 1, decay)
+    scales = np.tile(1 + (np.arange(periods) % 7 == 3), count)
+    found = Persistence(units, scales * errors, np.ones(len(units)))
+    # Independent errors need no help from the scales.
+    found = found.given(scales) if decay else found
+    assert_allclose([found.share, found.decay], [1, decay], atol=0.04)
+
+
+def test_changes_are_what_least_squares_on_the_rows_leaves():
+    sizes = [1, 2, 3, 4, 7, 4]
+    units = np.repeat(np.arange(6), sizes)
+    resid = np.random.default_rng(0).uniform(-1, 1, len(units))
+    resid[0] = 1
+    first, second = np.nonzero(np.triu(units[:, None] == units, 1))
+    rows = np.eye(len(units))[first] + np.eye(len(units))[second]
+    rows -= pd.DataFrame(rows).groupby(units[first]).transform("mean").to_numpy()
+    lags = np.eye(7)[second - first, 1:]
+    left = lags - rows @ np.linalg.lstsq(rows, lags)[0]
+    found = Changes(units, resid, np.ones(len(units)))
+    assert_allclose(found.squares, (resid[first] - resid[second]) ** 2 @ left)
+    assert_allclose(found.expected, left.T @ left, atol=1e-12)
+
+
+def test_three_rows_a_unit_show_no_persistence():
+    units, errors = np.arange(3000) // 3, persistent(1000, 3, 1, 0.5)
+    found = Persistence(units, errors, np.ones(3000))
+    assert (found.shown, found.doubt) == pytest.approx((1, 0))

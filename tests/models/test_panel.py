@@ -1,6 +1,7 @@
 """``rq_panel``, held to R scripts of its definitions and to known truths."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,12 @@ def persistent(units, decay=0.7):
     return data.assign(y=data["x"] + (1 + data["x"]) * errors[:, -8:].ravel())
 
 
+def unscaled(units, decay):
+    """Return a `persistent` panel, and its errors before they were scaled."""
+    data = persistent(units, decay)
+    return data, (data["y"] - data["x"]) / (1 + data["x"])
+
+
 def test_estimates_allow_for_errors_that_persist():
     data, truth = persistent(3000), 1 + ndtri(TAUS)
     fit = qr.rq_panel("y ~ x | unit", data.sample(frac=1, random_state=0), TAUS)
@@ -68,8 +75,9 @@ def test_estimates_allow_for_errors_that_persist():
     assert (abs(fit.params.loc["x"] - truth) < misses / 2).all()
     # Without periods the bias is most of the error, and should be of its true size.
     assert_allclose(undated.bse.loc["x"], misses, rtol=0.35)
-    # Scales that differ between rows dilute the correlation of 0.7 by about a ninth.
-    assert "of 0.6" in str(fit.summary()) and "pass time=" in str(undated.summary())
+    said = re.search(r"correlation of (\S+)", str(fit.summary()))[1]
+    assert float(said) == pytest.approx(0.7, abs=0.02)
+    assert "pass time=" in str(undated.summary())
 
 
 def test_the_band_of_the_average_unit_holds_its_true_quantile():
@@ -116,8 +124,7 @@ def test_weights_that_go_with_the_spread_move_neither_tail_more_than_the_other()
 @pytest.mark.parametrize(("decay", "weight"), [(0, 3), (0.6, 1), (0.6, 3)])
 def test_the_pull_of_a_row_on_its_units_effect_is_not_taken_for_scale(decay, weight):
     # Rows treated in the last year are heavy, or have few errors like their own.
-    data = persistent(4000, decay)
-    errors = (data["y"] - data["x"]) / (1 + data["x"])
+    data, errors = unscaled(4000, decay)
     data["x"] = 1.0 * (data["year"] == 7) * (data["unit"] % 2)
     data["y"], weights = data["x"] + errors, 1 + (weight - 1) * data["x"]
     fit = qr.rq_panel("y ~ x | unit", data, TAUS, weights=weights)
@@ -125,6 +132,28 @@ def test_the_pull_of_a_row_on_its_units_effect_is_not_taken_for_scale(decay, wei
     # The treatment adds 1 at every level, with a standard error of 0.05.
     assert_allclose(fit.params.loc["x"], 1, atol=0.1)
     assert np.ptp(fit.params) < 0.1 and np.ptp(plain.params) > 0.2
+
+
+@pytest.mark.parametrize("decay", [0, 0.5, 0.8])
+def test_a_wide_last_period_is_not_taken_for_persistence(decay):
+    data, errors = unscaled(20_000, decay)
+    data["x"] = 1.0 * (data["year"] == 7) * (data["unit"] % 2)
+    data["y"] = (1 + 0.8 * data["x"]) * errors
+    fit = qr.rq_panel("y ~ x | unit", data, TAUS)
+    assert_allclose(fit.params.loc["x"], 0.8 * ndtri(TAUS), atol=0.08)
+    band = fit.confidence_band({"x": 0}).loc[0]
+    assert ((band["lower"] < ndtri(TAUS)) & (ndtri(TAUS) < band["upper"])).all()
+    assert (band["upper"] - band["lower"] < 0.1 + decay / 2).all()
+
+
+@pytest.mark.parametrize("decay", [0, 0.5])
+def test_a_spread_that_grows_over_the_years_is_predicted_in_full(decay):
+    data, errors = unscaled(10_000, decay)
+    data["y"] = (1 + data["year"] / 7) * errors
+    fit = qr.rq_panel("y ~ x | unit + year", data, TAUS)
+    # The residuals alone would put the two years 1.6 to 1.8 times apart, and not 2.
+    ends = fit.predict({"x": 1, "year": [0, 7]})
+    assert_allclose(ends, np.outer([1, 2], ndtri(TAUS)), rtol=0.06)
 
 
 def test_a_placebo_with_heavy_weights_moves_no_quantile_of_real_fares():

@@ -5,25 +5,32 @@ residuals. But a heavy row pulls the effect towards itself, and so does a row wh
 error resembles many others. Such residuals are small for no reason of scale, which the
 model would put down to their covariates. So each residual is first given the spread it
 would have among even weights and independent errors. What the jackknife then leaves is
-worked out from the weights and the errors' correlations.
+worked out from the weights and the errors' correlations: as a stretch in proportion to
+the scale's slopes, and a bend in proportion to their square.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from qrlib.inference.persistence import Persistence
 from qrlib.models.panel.location import Within
+from qrlib.models.panel.spreads import Correlate, Spreads
 from qrlib.solvers.effects import Effects
 from qrlib.validation import Floats, Indices
 
-_LEAST_VARIANCE = 1e-12  # tolerance: of a residual, where an error's is 1
 # Weights count as wholly uneven once they raise a row's own share by this fraction.
 _UNEVEN = 0.1
+_LEAST_BEND = -0.2  # over the slopes; past -1/4, no true slopes would explain them
 
-Correlate = Callable[[Floats], Floats]  # multiplies by the errors' correlation matrix
+
+class Bend(NamedTuple):
+    """Matrices that give the bias in the scale's slopes, and that in a small change."""
+
+    whole: Floats
+    marginal: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,66 +43,16 @@ class Correction:
         They multiply the residuals of whole units, and of halves.
     stretch : ndarray
         A matrix that multiplies the jackknife's result.
+    spreads : Spreads
+        Those within the levels of the largest factor.
+    bend : callable or None
+        From the stretched slopes of the scale, over its mean, to their `Bend`.
     """
 
     factors: list[Floats]
     stretch: Floats
-
-
-class Spreads:
-    """The residuals that the weighted means of some `groups` leave of their rows.
-
-    Attributes
-    ----------
-    factors : ndarray
-        Each residual's spread among even weights and independent errors, over its own.
-
-    Examples
-    --------
-    The heavy row has the smallest residual, and so the largest factor.
-
-    >>> Spreads(np.zeros(3, int), np.array([1.0, 1, 4])).factors.round(2)
-    array([0.76, 0.76, 2.  ])
-    """
-
-    def __init__(
-        self, groups: Indices, weights: Floats, correlate: Correlate = np.asarray
-    ) -> None:
-        self._groups, self._correlate = groups, correlate
-        self.shares = weights / self._total(weights)
-        self._with_mean = correlate(self.shares)  # an error's covariance with the mean
-        variances = 1 - 2 * self._with_mean + self._total(self.shares * self._with_mean)
-        self._spreads = np.sqrt(variances.clip(_LEAST_VARIANCE))
-        self.sizes = np.bincount(groups)[groups]
-        self.factors = np.sqrt(1 - 1 / self.sizes) / self._spreads
-
-    def _total(self, values: Floats) -> Floats:
-        return np.asarray(np.bincount(self._groups, values), float)[self._groups]
-
-    def response(self, within: Within) -> Floats:
-        """Return the matrix that turns a small true `gamma` into the fitted one."""
-        found = []
-        for x in within.X.T:
-            # Half the derivative of each variance, as the scales become 1 + gamma * x.
-            rise = x * (1 - self._with_mean) - self._correlate(self.shares * x)
-            rise += self._total(self.shares * self._with_mean * x)
-            found.append(rise * self.factors / self._spreads @ within.shares)
-        return np.transpose(found)
-
-
-def correlator(persistence: Persistence, units: Indices, rows: Indices) -> Correlate:
-    """Return the product with the errors' correlations.
-
-    `rows` are in order of unit, and then of period. Any others count as independent.
-    """
-    multiply = persistence.multiplier(units[rows])
-
-    def correlate(values: Floats) -> Floats:
-        found = values.copy()
-        found[rows] = multiply(values[rows])
-        return found
-
-    return correlate
+    spreads: Spreads
+    bend: Callable[[Floats], Bend] | None
 
 
 def _by_halves(correlate: Correlate, halves: Indices) -> Correlate:
@@ -124,7 +81,8 @@ class Corrections:
 
     def __init__(self, effects: Effects, halves: Effects, within: Within) -> None:
         self._parts, self._within = (effects, halves), within
-        whole, _ = cut = self._spreads(effects.largest)
+        cut = self._spreads(effects.largest)
+        self._by_largest = whole = cut[0]
         self._plain, self._by_periods = cut, [np.ones(1)] * 2
         if effects.largest:  # the periods outnumber the units
             self._plain = self._spreads(0)
@@ -139,16 +97,37 @@ class Corrections:
         return [Spreads(each.codes[term], self._within.weights) for each in self._parts]
 
     def _response(self, spreads: list[Spreads]) -> Floats:
-        """Return `Spreads.response` for the jackknife."""
-        whole, halved = (each.response(self._within) for each in spreads)
-        return 2 * whole - halved
+        """Return the matrix that turns a small true `gamma` into the jackknife's."""
+        whole, halved = spreads
+        sizes = (2 * whole.response(x) - halved.response(x) for x in self._within.X.T)
+        return np.transpose([each @ self._within.shares for each in sizes])
 
     @cached_property
     def _plain_response(self) -> Floats:
         return self._response(self._plain)
 
-    def under(self, correlate: Correlate | None) -> Correction:
-        """Return the correction for errors with these correlations, or with none."""
+    def _bend(self, spreads: list[Spreads], stretch: Floats, gamma: Floats) -> Bend:
+        """Return what persistence adds to large relative slopes `gamma`."""
+        within = self._within
+        x = within.X @ gamma
+        whole, halved = (
+            (a.bend(x) - b.bend(x)) @ within.shares
+            for a, b in zip(spreads, self._plain, strict=True)
+        )
+        weighted = within.weights * x
+        along = weighted @ within.X / (weighted @ x or 1)  # 1 for gamma itself
+        bias = np.outer(stretch @ (2 * whole - halved), along)
+        # The true slopes are t times these, and have t**2 times that bias. Together
+        # they make up the fitted ones: t + t**2 * trace(bias) = 1.
+        root = np.sqrt(1 + 4 * max(np.trace(bias), _LEAST_BEND))
+        t = 2 / (1 + root)
+        return Bend(t**2 * bias, 2 * t / root * bias)
+
+    def under(self, correlate: Correlate | None, bends: bool = False) -> Correction:
+        """Return the correction for errors with these correlations, or with none.
+
+        The stretch serves small changes in scale. If it `bends`, large ones get more.
+        """
         spreads = self._plain
         found = plain = self._plain_response
         if correlate is not None:
@@ -163,4 +142,6 @@ class Corrections:
         wanted = plain + self._unevenness * (identity - plain)
         stretch = identity + np.linalg.pinv(found) @ (wanted - found)
         pairs = zip(spreads, self._by_periods, strict=True)
-        return Correction([a.factors * b for a, b in pairs], stretch)
+        whole = self._by_largest if self._parts[0].largest else spreads[0]
+        bend = partial(self._bend, spreads, stretch) if bends else None
+        return Correction([a.factors * b for a, b in pairs], stretch, whole, bend)

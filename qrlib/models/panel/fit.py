@@ -24,9 +24,10 @@ from qrlib.matrices import to_dense
 from qrlib.models.fit.absorbed import SHORTEST, absorb, cut_in_two, units_of
 from qrlib.models.fit.linear import AbsorbedFit
 from qrlib.models.fit.periods import Periods, in_order
-from qrlib.models.panel.correction import Correction, Corrections, correlator
+from qrlib.models.panel.correction import Correction, Corrections
 from qrlib.models.panel.location import Location, Panel
 from qrlib.models.panel.moments import Moments
+from qrlib.models.panel.persistent import correlator, find_persistence
 from qrlib.progress import progress
 from qrlib.validation import Floats, Indices, Mask, validate_taus
 
@@ -37,11 +38,13 @@ _MOST_UNSCALED = 1 / 2  # a level is refused if such rows make up more of its ta
 _MOST_OWN_SHARE = 1 / 2  # as in a unit of two rows, whose residuals have one size
 _FEWEST_CLUSTERS = 2.5  # in effect; with fewer, a covariate gets no interval
 # The jackknife leaves a bias of about its correction times this over the rows that
-# a unit has in effect. These three were chosen by simulation.
+# a unit has in effect. These five were chosen by simulation.
 _BIAS_LEFT = 1.0
+# A band's is this over those rows, times the quantile's distance from the mean.
+_HEIGHT_LEFT, _MOST_HEIGHT_LEFT = 0.07, 0.01
 # With T rows a unit, the jackknife fails in a tail of less than this over T squared.
 _THINNEST_TAIL = 0.45
-_DOUBT = 0.3  # the share of a correction for persistence that may be wrong
+_DOUBT = 0.2  # the share of a correction for persistence that may be wrong
 
 
 class PanelFit(AbsorbedFit, stored_as="panel"):
@@ -222,10 +225,7 @@ class _PanelEstimation(TargetedEstimation):
     @cached_property
     def _persistence(self) -> Persistence:
         """That of the errors in order of the periods, or else of the table's rows."""
-        rows, location = self._in_order, self._location
-        resid = location.long.remove(location.resid)[rows]
-        units = self.panel.effects.codes[0][rows]
-        return Persistence(units, resid, location.weights[rows])
+        return find_persistence(self._location, self._in_order)
 
     @cached_property
     def _corrections(self) -> Corrections:
@@ -245,10 +245,9 @@ class _PanelEstimation(TargetedEstimation):
             return None
         if not persists:
             return self._corrections.under(None)
-        units = self.panel.effects.codes[0]
-        return self._corrections.under(
-            correlator(self._persistence, units, self._in_order)
-        )
+        found, units = self._persistence, self.panel.effects.codes[0]
+        correlate = correlator(found, units, self._in_order)
+        return self._corrections.under(correlate, bends=not found.is_slight)
 
     def _quantiles_under(self, persistence: Persistence | None) -> UnitQuantiles:
         effects, weights = self.panel.effects, self.panel.weights
@@ -300,20 +299,23 @@ class _PanelEstimation(TargetedEstimation):
         moved = Moments(self._location, self.taus, other).coef - moments.coef
         found = [left * correction.stretch @ moments.jackknife]
         if self.periods is None:
-            return [*found, moved]
-        # The stretch and the factors may cancel, but their errors need not.
+            return [*found, (1 + _DOUBT) * moved]
+        # The stretch, the bend and the factors may cancel, but their errors need not.
         stretched = (other.stretch - correction.stretch) @ moments.shifts
-        return [*found, _DOUBT * stretched, _DOUBT * (moved - stretched)]
+        steps = stretched, moments.bend, moved - stretched - moments.bend
+        return [*found, *(_DOUBT * step for step in steps)]
 
     @property
     def biases(self) -> list[Floats]:
-        """What the jackknife leaves, and the doubt over errors that persist."""
+        """What the corrections leave, and the doubt over errors that persist."""
         if self._correction is None:
             return []
         found = [self.padded(self.sample.transform @ b) for b in self._slope_biases]
         if self.targets is None:
             return found
-        return [*found, self.on_targets(self._persistence.doubt * self.moments.heights)]
+        left = min(_HEIGHT_LEFT * self._corrections.own_share, _MOST_HEIGHT_LEFT)
+        doubt = np.hypot(self._persistence.doubt, left)
+        return [*found, self.on_targets(doubt * self.moments.heights)]
 
     def analytic(self, method: Method, skip: Mask) -> tuple[Uncertainty, list[Gap]]:
         """Add up each cluster's influence on all three steps."""

@@ -127,6 +127,8 @@ class Moments:
     whole : Scale
     shifts, jackknife : ndarray
         ``q * gamma`` after any jackknife, and what that added to it.
+    bend : ndarray
+        What is taken off for large changes in the scale of errors that persist.
     coef : ndarray
         The slopes, a column for each level.
     lift : ndarray
@@ -137,7 +139,7 @@ class Moments:
         self, location: Location, taus: Floats, correction: Correction | None
     ) -> None:
         self.location, self._panel = location, location.panel
-        self._resid = location.resid
+        self._resid, self._correction = location.resid, correction
         factors = correction.factors[0] if correction else None
         self.whole = Scale(location, self._panel.effects, factors, taus)
         self._parts, self._stretch = [(1.0, self.whole)], np.eye(len(location.beta))
@@ -148,7 +150,14 @@ class Moments:
             self._stretch = correction.stretch
         self.shifts = sum(c * np.outer(s.gamma, s.q) for c, s in self._parts)
         self.jackknife = self.shifts - np.outer(self.whole.gamma, self.whole.q)
-        self.coef = location.beta[:, None] + self._stretch @ self.shifts
+        stretched = self._stretch @ self.shifts
+        self.bend = np.zeros(stretched.shape)
+        if correction and correction.bend:
+            gamma = self._stretch @ sum(c * s.gamma for c, s in self._parts)
+            bend = correction.bend(gamma / self.mean_size)
+            self.bend = bend.whole @ stretched
+            self._stretch = self._stretch - bend.marginal @ self._stretch
+        self.coef = location.beta[:, None] + stretched - self.bend
         self.lift = np.zeros(len(taus))
 
     @property
@@ -181,10 +190,27 @@ class Moments:
         """How far the average unit's quantiles lie above its mean."""
         return self.mean_size * self.whole.q + self.lift
 
+    @cached_property
+    def _scales(self) -> Floats:
+        """The effects in the `sizes`, over their mean."""
+        return (self.sizes - self.location.within.remove(self.sizes)) / self.mean_size
+
+    @cached_property
+    def _shown(self) -> float:
+        """The share of the differences in scale between periods that `_scales` show."""
+        assert self._correction is not None
+        spreads = self._correction.spreads
+        return spreads.shown(spreads.centred(self._scales), self._panel.is_long)
+
+    def _hidden(self, effects: Floats) -> Floats:
+        """Return what the residuals hide of these effects on the scale."""
+        if self._correction is None or len(self._panel.effects.codes) == 1:
+            return np.zeros(1)
+        return (1 / self._shown - 1) * self._correction.spreads.centred(effects)
+
     def residuals(self) -> Floats:
         """Return the response less each fitted quantile."""
-        within = self.location.within
-        scales = (self.sizes - within.remove(self.sizes)) / self.mean_size
+        within, scales = self.location.within, self._scales + self._hidden(self._scales)
         resid = (self.location.beta - self.coef.T) @ within.X.T
         for level, height in zip(resid, self.heights, strict=True):
             level += self._resid - height * scales
@@ -209,8 +235,11 @@ class Moments:
         """
         whole, resid = self.whole, self._resid[:, None]
         # A higher effect shrinks the residuals above it, and swells those below.
-        sizes = total(shares * (whole.errors[:, None] - np.sign(resid).mean() * resid))
-        typical = np.average(whole.sizes, weights=self.location.weights)
+        errors = whole.errors[:, None] - np.sign(resid).mean() * resid
+        weights = self.location.weights
+        hidden = np.transpose([self._hidden(each / weights) for each in shares.T])
+        sizes = total((shares + weights[:, None] * hidden) * errors)
+        typical = np.average(whole.sizes, weights=weights)
         offsets = self.heights[:, None, None] / typical * sizes
         if self._panel.halves is None:
             _, q = whole.influence(total, total(self.location.within.shares * resid))
