@@ -36,10 +36,8 @@ class Persistence:
 
     Parameters
     ----------
-    units : ndarray of int
-        Each row's unit. The rows are in order of unit, and then of period.
-    resid, weights : ndarray
-        A unit counts by the mean of its weights.
+    units, resid, weights : ndarray
+        As for `Changes`.
 
     Examples
     --------
