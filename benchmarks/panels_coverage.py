@@ -122,6 +122,7 @@ def if_treated(rng: np.random.Generator, x: np.ndarray, year: np.ndarray) -> np.
 
 
 SWITCH: dict[str, Any] = {"memory": 0.5, "is_switched": True}
+LATE: dict[str, Any] = {"memory": 0.8, "is_switched": True, "is_late": True}
 FAN: dict[str, Any] = {"has_years": True, "fan": 1.8}
 CRE = {"method": "cre"}
 PERSISTENT: dict[str, Any] = {"model": qr.rq, "memory": 0.7, "is_switched": True}
@@ -157,15 +158,8 @@ SETTINGS = [
     Setting("… AR(1), 0.5, x switches on", 1000, 8, **SWITCH),
     Setting("… the same, weights go with x", 1000, 8, weigh=if_treated, **SWITCH),
     Setting("… AR(1), 0.5, x on in the last period", 1000, 8, is_late=True, **SWITCH),
-    Setting(
-        "… AR(1), 0.8, the same with twice the effect on the spread",
-        1000,
-        8,
-        spread=1,
-        memory=0.8,
-        is_switched=True,
-        is_late=True,
-    ),
+    Setting("… AR(1), 0.8, the same, twice as widening", 1000, 8, spread=1, **LATE),
+    Setting("… AR(1), 0.8, the same, but narrowing", 1000, 8, spread=-0.5, **LATE),
     Setting(
         "… AR(1), 0.5, the spread doubles over the years", 1000, 8, memory=0.5, **FAN
     ),
