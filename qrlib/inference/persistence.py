@@ -66,9 +66,9 @@ class Persistence:
     def _settle(self, powers: Floats) -> None:
         """Fit, given the correlations that each decay would show at each lag."""
         self._powers, changes = powers, self._changes
-        plain, noisy = (self._fitted(has_noise) for has_noise in (False, True))
+        noisy = self._fitted(has_noise=True)
         flat = changes.squares.sum() / changes.pairs.sum()
-        gains = changes.misses(np.full(len(plain), flat)) @ (noisy - flat)
+        gains = changes.misses(np.full(len(noisy), flat)) @ (noisy - flat)
         is_clear = gains.sum() > _EVIDENCE * np.linalg.norm(gains)
         self._has_noise = bool(is_clear and noisy[-1] - noisy[0] > _SLIGHT * flat)
         share, best = self._fit(changes.squares, self._has_noise)

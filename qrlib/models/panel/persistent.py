@@ -22,9 +22,10 @@ def find_persistence(location: Location, rows: Indices) -> Persistence:
     sizes = np.abs(resid) * spreads.factors / np.sqrt(1 - 1 / spreads.sizes.clip(2))
     sizes /= np.average(sizes, weights=weights)
     # The covariates and the other effects each move the scale within a unit.
-    patterns = [within.X @ within.fit(sizes)[0]]
+    gamma, errors = within.fit(sizes)
+    patterns = [within.X @ gamma]
     if len(location.panel.effects.codes) > 1:
-        patterns.append(spreads.centred(sizes - within.remove(sizes)))
+        patterns.append(spreads.centred(sizes - patterns[0] - errors))
     scales = 1 + sum(each[rows] / spreads.shown(each) for each in patterns)
     return first.given(np.maximum(scales, LEAST_SCALE))
 
