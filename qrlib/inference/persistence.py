@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from qrlib.inference.changes import Changes
@@ -134,6 +135,16 @@ class Persistence:
             return values + self.share * (lapack.dpttrs(*factors, values)[0] - values)
 
         return multiply
+
+    def divider(self, units: Indices) -> Callable[[Floats], Floats]:
+        """Return the inverse of the `multiplier`."""
+        decays = self.decay * (np.diff(units) == 0)
+        beside = -decays / (1 - decays**2)
+        middle = 1 - np.convolve(beside * decays, [1, 1])
+        inverse = sparse.diags_array([beside, middle, beside], offsets=[-1, 0, 1])
+        noise = 1 - self.share
+        factors = lapack.dpttrf(self.share + noise * middle, noise * beside)[:2]
+        return lambda values: lapack.dpttrs(*factors, inverse @ values)[0]
 
     def simulate(self, units: int, periods: int, rng: np.random.Generator) -> Floats:
         """Return standard normal errors that persist like these, a row a unit."""

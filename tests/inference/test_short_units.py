@@ -94,3 +94,13 @@ def test_three_rows_a_unit_show_no_persistence():
     units, errors = np.arange(3000) // 3, persistent(1000, 3, 1, 0.5)
     found = Persistence(units, errors, np.ones(3000))
     assert (found.shown, found.doubt) == pytest.approx((1, 0))
+
+
+@pytest.mark.parametrize(("share", "decay"), [(1, 0.8), (0.5, 0.6), (1, -0.4)])
+def test_the_divider_solves_with_the_errors_correlations(share, decay):
+    found = Persistence(np.arange(80) // 8, persistent(10, 8, 1, 0), np.ones(80))
+    found.share, found.decay = share, decay
+    units, values = np.repeat([0, 1, 2], [4, 1, 3]), np.arange(8.0)
+    apart = abs(np.subtract.outer(np.arange(8), np.arange(8)))
+    matrix = np.where(apart, share * decay**apart, 1) * (units[:, None] == units)
+    assert_allclose(found.divider(units)(values), np.linalg.solve(matrix, values))

@@ -146,6 +146,16 @@ def test_a_wide_last_period_is_not_taken_for_persistence(decay):
     assert (band["upper"] - band["lower"] < 0.1 + decay / 2).all()
 
 
+@pytest.mark.parametrize("change", [-0.2, -0.4, -0.6, -0.8])
+def test_intervals_hold_a_narrowing_that_the_residuals_sizes_hide(change):
+    data, errors = unscaled(10_000, 0.8)
+    data["x"] = 1.0 * (data["year"] == 7) * (data["unit"] % 2)
+    data["y"] = (1 + change * data["x"]) * errors
+    fit, truth = qr.rq_panel("y ~ x | unit", data, TAUS), change * ndtri(TAUS)
+    misses, reach = abs(fit.params.loc["x"] - truth), 1.96 * fit.bse.loc["x"]
+    assert (misses < reach).all() and (reach < 0.15 + 2.5 * misses).all()
+
+
 @pytest.mark.parametrize("decay", [0, 0.5])
 def test_a_spread_that_grows_over_the_years_is_predicted_in_full(decay):
     data, errors = unscaled(10_000, decay)

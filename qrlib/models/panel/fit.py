@@ -27,7 +27,11 @@ from qrlib.models.fit.periods import Periods, in_order
 from qrlib.models.panel.correction import Correction, Corrections
 from qrlib.models.panel.location import Location, Panel
 from qrlib.models.panel.moments import Moments
-from qrlib.models.panel.persistent import correlator, find_persistence
+from qrlib.models.panel.persistent import (
+    correlator,
+    find_persistence,
+    likeliest_multiple,
+)
 from qrlib.progress import progress
 from qrlib.validation import Floats, Indices, Mask, validate_taus
 
@@ -300,6 +304,12 @@ class _PanelEstimation(TargetedEstimation):
         found = [left * correction.stretch @ moments.jackknife]
         if self.periods is None:
             return [*found, (1 + _DOUBT) * moved]
+        if (gamma := moments.understated) is not None:
+            rows, beta = self._in_order, self._location.beta[:, None]
+            multiple = likeliest_multiple(
+                self._location, rows, self._persistence, gamma
+            )
+            found.append((multiple - 1) * (moments.coef - beta))
         # The stretch, the bend and the factors may cancel, but their errors need not.
         stretched = (other.stretch - correction.stretch) @ moments.shifts
         steps = stretched, moments.bend, moved - stretched - moments.bend

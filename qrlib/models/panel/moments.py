@@ -27,6 +27,7 @@ from qrlib.validation import Floats, Indices
 _LEAST_SCALE = 1e-9  # of the mean scale; a row with less lies beyond every quantile
 # Of the mean scale. It keeps single rows from ruling the standard errors.
 _SMALL_SCALE = 0.1
+_INWARDS = 0.03  # a bend that adds this share to the scale's slopes may fall short
 
 Total = Callable[[Floats], Floats]  # sums over each cluster's rows
 
@@ -129,6 +130,8 @@ class Moments:
         ``q * gamma`` after any jackknife, and what that added to it.
     bend : ndarray
         What is taken off for large changes in the scale of errors that persist.
+    understated : ndarray or None
+        The scale's slopes over its mean, if the residuals' sizes may understate them.
     coef : ndarray
         The slopes, a column for each level.
     lift : ndarray
@@ -151,11 +154,13 @@ class Moments:
         self.shifts = sum(c * np.outer(s.gamma, s.q) for c, s in self._parts)
         self.jackknife = self.shifts - np.outer(self.whole.gamma, self.whole.q)
         stretched = self._stretch @ self.shifts
-        self.bend = np.zeros(stretched.shape)
+        self.bend, self.understated = np.zeros(stretched.shape), None
         if correction and correction.bend:
             gamma = self._stretch @ sum(c * s.gamma for c, s in self._parts)
             bend = correction.bend(gamma / self.mean_size)
             self.bend = bend.whole @ stretched
+            if np.trace(bend.whole) < -_INWARDS:
+                self.understated = (gamma - bend.whole @ gamma) / self.mean_size
             self._stretch = self._stretch - bend.marginal @ self._stretch
         self.coef = location.beta[:, None] + stretched - self.bend
         self.lift = np.zeros(len(taus))
